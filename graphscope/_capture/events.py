@@ -24,6 +24,7 @@ from graphscope._capture.graph.walk import Walk
 from graphscope._capture.internal_errors import Guard
 from graphscope._capture.progress import Batch, Epoch, Progress
 from graphscope._capture.step_draft import StepDraft
+from graphscope._capture.tensors import Tensors
 from graphscope._capture.torch_functions import Function
 from graphscope._capture.torch_private import AutogradNode
 from graphscope._data.column import Rows
@@ -163,6 +164,8 @@ class Context:
     """In a trial or under an overhead budget, has the next few iterations recorded."""
     send: Callable[..., None]
     """Sends an event to all probes."""
+    tensors: Tensors = field(default_factory=Tensors, kw_only=True)
+    """Where a probe keeps what it knows about live tensors and storages."""
     watched_optimizers: WeakSet[Optimizer] = field(default_factory=WeakSet)
     """A probe adds those whose calls it needs. Those of any other go unseen, for speed."""
 

@@ -149,6 +149,7 @@ class Recorder:
             with unobserved():
                 self.probes.send(Probe.finish)
             self.names.forget_tensors()
+            self.context.tensors.clear()
 
     def facts(self) -> list[Fact]:
         """Return what the probes have seen so far, and the account of the run's time."""
