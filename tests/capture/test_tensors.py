@@ -13,7 +13,8 @@ def test_an_entry_goes_with_its_tensor():
     assert column.setdefault(first, "other") == "first"
     del first
     assert [(id(tensor), value) for tensor, value in column.items()] == [(id(second), "second")]
-    assert len(column) == 1 and torch.ones(2) not in column
+    assert len(column) == 1
+    assert torch.ones(2) not in column
 
 
 def test_a_storage_is_known_through_any_alias_until_the_last_one_dies():
@@ -29,7 +30,8 @@ def test_a_storage_is_known_through_any_alias_until_the_last_one_dies():
 def test_a_tensor_without_a_storage_stands_for_itself():
     column, sparse = ByStorage(), torch.eye(2).to_sparse()
     column[sparse] = 1
-    assert column.get(sparse) == 1 and torch.eye(2).to_sparse() not in column
+    assert column.get(sparse) == 1
+    assert torch.eye(2).to_sparse() not in column
 
 
 def test_clearing_the_table_leaves_no_reference():
