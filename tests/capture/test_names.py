@@ -27,10 +27,10 @@ def test_a_layer_that_is_called_through_its_model_has_its_path_there():
     assert {"enc.weight", "head.bias"} <= {node.parameter for node in recording.steps[0].nodes}
 
 
-def test_rival_models_go_by_class_dict_key_or_list_index():
+def test_rival_models_go_by_variable_dict_key_or_list_index():
     first, second = nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False)
     expected = [
-        (None, {"Linear.weight", "Linear#2.weight"}),
+        (None, {"first.weight", "second.weight"}),
         ({"g": first, "d": second}, {"g.weight", "d.weight"}),
         ([first, second], {"0.weight", "1.weight"}),
     ]
@@ -124,3 +124,50 @@ def test_a_model_may_have_an_attribute_called_modules():
         Listed()(torch.ones(2)).sum().backward()
     assert rec.incomplete is None
     assert nodes_of(rec.steps[0], "Addmm")[0].module == "first"
+
+
+def test_models_go_by_the_outermost_variable_attribute_or_item_that_holds_them():
+    def apply(layer, x):
+        return layer(x)
+
+    class Agent:
+        def __init__(self):
+            self.actor = nn.Linear(2, 2, bias=False)
+
+        def act(self, x):
+            return apply(self.actor, x)
+
+    teacher, heads = nn.Linear(2, 2, bias=False), [nn.Linear(2, 2, bias=False)]
+    with gs.record() as rec:
+        hidden = heads[0](Agent().act(apply(teacher, torch.ones(2))))
+        nn.Linear(2, 2, bias=False)(hidden).sum().backward()
+    assert parameters(rec) == {
+        f"{name}.weight" for name in ("teacher", "actor", "heads[0]", "Linear")
+    }
+
+
+def test_a_model_has_its_name_before_the_loop_calls_its_rival():
+    judge, forger = nn.Linear(2, 1, bias=False), nn.Linear(2, 2, bias=False)
+    optimizers = [torch.optim.SGD(model.parameters(), 0.1) for model in (judge, forger)]
+    with gs.record() as both:
+        for _ in range(2):
+            judge(torch.ones(2)).backward()
+            judge(forger(torch.ones(2))).backward()
+            optimizers[1].step()
+    assert {node.parameter for node in both.steps[0].nodes} == {None, "judge.weight"}
+    with gs.record() as alone:
+        for _ in range(2):
+            judge(torch.ones(2)).backward()
+            optimizers[0].step()
+    assert parameters(alone) == {"weight"}
+
+
+def test_looking_for_a_name_keeps_no_tensor_alive():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    with gs.record():
+        spare = [torch.ones(2)]
+        gone = weakref.ref(spare[0])
+        output = second(first(torch.ones(2)))
+        del spare
+        assert gone() is None
+        output.sum().backward()

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from graphscope._capture.graph.source_lines import local_variable
+from graphscope._capture.graph import variables
 from graphscope._capture.torch_private import (
     TensorRef,
     all_parameters,
@@ -31,6 +30,8 @@ class ModuleName:
     def __init__(self, module: nn.Module, parent: ModuleName | None, part: str | None) -> None:
         self.module = weakref.ref(module)
         self.type = type(module).__name__
+        self.known_as = self.type
+        """What the user's code calls a root, or else its class."""
         self.parent = parent
         self.part = part
         self.registered = True
@@ -39,7 +40,7 @@ class ModuleName:
 
     @property
     def path(self) -> str:
-        own = self.type if self.part is None else self.part
+        own = self.known_as if self.part is None else self.part
         return _join(self.parent.path, own) if self.parent else own
 
     def lineage(self) -> list[ModuleName]:
@@ -74,7 +75,7 @@ class Names:
         self.renamings = 0
         """How often a module that had a name got another."""
         self._refresh_at = 256
-        self._has_main_root = model is not None
+        self._needs_prefix = model is not None
         self.must_discover = model is None
         for part, root in roots_of(model):
             self._adopt(root, None, part)
@@ -95,7 +96,7 @@ class Names:
                 return self._adopt(module, caller, path)
         if not _has_parameters(module):
             return None
-        part = _held_as(parent, module)
+        part = variables.item_name(vars(parent), module)
         name = self._adopt(module, caller, part or self._spare_name(module, caller))
         name.registered = False
         return name
@@ -142,15 +143,15 @@ class Names:
         self._parameters |= found
 
     def settle(self) -> None:
-        """A lone model goes without a prefix; rivals go by their class: "Linear", "Linear#2"."""
+        """Name new roots. A lone model goes without a prefix, and several by their variables."""
         if len(self._modules) > self._refresh_at:  # Some programs make modules in every step.
             self.refresh()
         roots = [name for name in self._unsettled if name.parent is None]
         for root in roots:
-            lone = len(roots) == 1 and not self._has_main_root
-            root.part = "" if lone else self._unique(root.type)
+            lone = len(roots) == 1 and not self._needs_prefix
+            root.part = "" if lone else self._unique(root.known_as)
         self.renamings += len(roots)
-        self._has_main_root |= bool(roots)
+        self._needs_prefix |= bool(roots)
         self._unsettled.clear()
 
     def _adopt_root(self, module: nn.Module) -> ModuleName:
@@ -158,7 +159,12 @@ class Names:
             return self._adopt(module, None, None)
         self.refresh()  # It may have been added to a known model since we last looked.
         if id(module) not in self._modules:
-            self._unsettled.append(self._adopt(_enclosing_module(module), None, None))
+            model = variables.enclosing_module(module)
+            root = self._adopt(model, None, None)
+            root.known_as = variables.variable_name(model) or root.type
+            self._unsettled.append(root)
+            # A GAN's first step calls only one of its models, which must not pass for the only one.
+            self._needs_prefix = self._needs_prefix or variables.loop_trains_another(model)
         return self._modules[id(module)]
 
     def _adopt(self, module: nn.Module, parent: ModuleName | None, part: str | None) -> ModuleName:
@@ -178,8 +184,8 @@ class Names:
                 self.renamings += 1
 
     def _spare_name(self, module: nn.Module, parent: ModuleName) -> str:
-        """A layer that is built anew in each call gets the name of the one before it."""
-        kind = type(module).__name__
+        """Name a module that its caller does not hold. One built in each call keeps its name."""
+        kind = variables.variable_name(module) or type(module).__name__
         taken = {name.part for name in self if name.parent is parent and name.module() is not None}
         names = (kind if number == 1 else f"{kind}#{number}" for number in count(1))
         return next(name for name in names if name not in taken)
@@ -205,45 +211,8 @@ def roots_of(model: object) -> list[tuple[str, nn.Module]]:
     return [(str(key), module) for key, module in items]
 
 
-def _held_as(parent: nn.Module, module: nn.Module) -> str | None:
-    """Where a parent keeps a module in a plain list or dict: "convs[0]"."""
-    for attribute, holder in vars(parent).items():
-        if type(holder) in (list, tuple, dict, OrderedDict, defaultdict):
-            for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
-                if item is module:
-                    return f"{attribute}[{key}]"
-    return None
-
-
 def _has_parameters(module: nn.Module) -> bool:
     return next(all_parameters(module), None) is not None
-
-
-def _enclosing_module(module: nn.Module) -> nn.Module:
-    """Return the outermost module that is known to hold this one.
-
-    That is one whose method, such as `loss`, is running, or one through which running code
-    reaches it, as in `model.encoder(x)`.
-    """
-    frame = sys._getframe().f_back
-    while frame is not None:
-        code = frame.f_code
-        variables: dict[str, Any] = {name: frame.f_globals.get(name) for name in code.co_names}
-        variables |= {
-            name: local_variable(frame, name)
-            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
-        }
-        first_argument = code.co_varnames[0] if code.co_argcount else None
-        for name, owner in variables.items():
-            if issubclass(type(owner), nn.Module):
-                paths = (path for path, inner in submodules(owner) if inner is module)
-                if any(
-                    name == first_argument or path.partition(".")[0] in code.co_names
-                    for path in paths
-                ):
-                    module = owner
-        frame = frame.f_back
-    return module
 
 
 def _join(prefix: str, part: str) -> str:
