@@ -7,15 +7,18 @@ LIBRARIES_VENV ?= $(VENV)-libraries
 BIN = $(VENV)/bin
 PARALLEL_PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo quick test test-devices libraries lint bench bench-devices
+.PHONY: compiled demo quick test test-devices libraries lint bench bench-devices
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
-quick: $(VENV)/installed-test
-	$(PARALLEL_PYTEST) -m "not slow" $(PYTEST_ARGS)
+# Tests start many processes, and trials write no bytecode, so each would compile the package anew.
+compiled: $(VENV)/installed-test
+	$(BIN)/python -m compileall -q graphscope
 
-test: $(VENV)/installed-test
+quick: compiled
+	$(PARALLEL_PYTEST) -m "not slow" $(PYTEST_ARGS)
+test: compiled
 	$(PARALLEL_PYTEST) $(PYTEST_ARGS)
 
 # On a GPU if torch is built for one, and otherwise on pretend devices, which need g++.

@@ -9,6 +9,7 @@ from graphscope._capture.graph.names import Model
 from graphscope._capture.graph.node_facts import dtype_name
 from graphscope._capture.graph.walk import Walk, root_nodes, unobserved, walk
 from graphscope._capture.hooks.table import after_training_calls, around_passes
+from graphscope._capture.loop.sampler import stack_of
 from graphscope._capture.progress import Batch, Epoch
 from graphscope._capture.record import (
     LiveRecording,
@@ -59,6 +60,7 @@ __all__ = [
     "refusing_side_effects",
     "root_nodes",
     "snapshot",
+    "stack_of",
     "tensors_in",
     "torch_private",
     "unobserved",

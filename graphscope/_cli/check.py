@@ -135,13 +135,16 @@ def _tried(options: argparse.Namespace) -> Check:
     if outcome.may_need_whole_epochs and not result.failed:
         note = f"With shortened epochs, {outcome.failure}. That may be their doing, so"
         console.say(f"{note} it starts again with whole ones.")
-        failed_in = max(report.status.epochs for report in outcome.reports)
-        outcome, more = _run(options, shortens_epochs=False)
+        shortened, (outcome, more) = outcome, _run(options, shortens_epochs=False)
         result, changed = _judged(outcome, options), changed | more
-        note += " this verdict is of a second run, with whole ones."
-        if any(r.was_stopped and r.status.epochs <= failed_in for r in outcome.reports):
-            note += " It did not get as far, so the failure may be real: raise --seconds to see."
-        result = replace(result, notes=(note, *result.notes))
+        if outcome.failure or outcome.got_past(shortened):
+            note += " this verdict is of a second run, with whole ones."
+            result = replace(result, notes=(note,))
+        else:
+            doubt = f"{shortened.failure} when epochs were short, and whole ones did not get as far"
+            advice = "To see whether the shortening caused that, raise --seconds."
+            text = shortened.crash.text if shortened.crash else None
+            result = replace(result, incomplete=doubt, advice=advice, exception=text)
     for number, recording in enumerate(outcome.recordings) if kept else ():
         rank = recording.environment.get("rank", number)
         path = kept.with_suffix(f".rank{rank}.gscope") if len(outcome.reports) > 1 else kept

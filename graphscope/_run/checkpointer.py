@@ -91,6 +91,8 @@ class Checkpointer:
         self._finished, live = True, self.live
         if is_home := threading.get_ident() == self._thread:
             live.__exit__()
+        else:
+            keep_off_devices()
         # A signal may have come because a device is stuck, so there is no waiting for it then.
         seen = read_now(live) if reason or not is_home else live
         steps = [step for step in seen.steps if is_whole(step.nodes)]

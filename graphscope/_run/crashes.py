@@ -76,9 +76,8 @@ class Crashes:
             self._site, self.latest = site, _crash(error, [*traceback.walk_tb(argument[2])])
 
 
-def place_of(stack: Iterable[tuple[FrameType, int]]) -> Location | None:
+def place_of(lines: Iterable[tuple[str, int]]) -> Location | None:
     """Return the first line of a stack that is the user's own, or else the first of any library."""
-    lines = [(frame.f_code.co_filename, line) for frame, line in stack]
     theirs = [(file, line) for file, line in lines if not file.startswith(_OURS)]
     for file, line in sorted(theirs, key=lambda place: library_path(place[0]) is not None):
         return Location(file, line, linecache.getline(file, line).strip() or None)
@@ -94,7 +93,8 @@ def _crash(error: Exception, stack: list[tuple[FrameType, int]]) -> Crash:
     is_in_call = any(frame.f_code in _CERTAIN_CALLS for frame, _ in stack)
     text = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
     is_certain = is_in_call or type(error) in _MISTAKES
-    return Crash(type(error).__name__, text, place_of(reversed(stack)), not is_certain)
+    lines = [(frame.f_code.co_filename, line) for frame, line in reversed(stack)]
+    return Crash(type(error).__name__, text, place_of(lines), not is_certain)
 
 
 @cache

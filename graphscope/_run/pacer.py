@@ -1,15 +1,13 @@
 """Keeps one process of a trial within its budget, and in step with the other ranks."""
 
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from graphscope._capture import Batch, Context, Epoch, Probe
+from graphscope._capture import Batch, Context, Epoch, Probe, stack_of
 from graphscope._data.check import FEWEST_UPDATES, ShortenedEpochs
 from graphscope._data.location import Location
 from graphscope._run.crashes import Crashes, place_of
@@ -156,11 +154,13 @@ class Pacer(Probe):
         )
 
     def _stuck_at(self) -> Location | None:
-        """A long evaluation or save keeps moving through its lines. A hang does not."""
-        if (frame := sys._current_frames().get(self._thread)) is None:
+        """Return the line at which the training thread hangs, if it does.
+
+        A long evaluation or save keeps moving through its lines, and a hang does not.
+        """
+        if (stack := stack_of(self._thread)) is None:
             return None
-        stack = [*traceback.walk_stack(frame)]
-        position = self._steps, self._batches, [(f.f_code, line) for f, line in stack]
+        position = self._steps, self._batches, stack
         pause = time.monotonic() - self._moved_at
         if position != self._position:
             if self._position is not None:

@@ -60,6 +60,11 @@ class Outcome:
         is_certain = self.crash is not None and not self.crash.may_need_whole_epochs
         return self.has_failed_itself and was_shortened and not is_certain
 
+    def got_past(self, failed: Outcome) -> bool:
+        """Return whether this start ran to its end, or beyond the epoch in which another failed."""
+        failed_in = max(report.status.epochs for report in failed.reports)
+        return all(r.status.epochs > failed_in for r in self.reports if r.was_stopped)
+
 
 def follow(
     launch: Launch,

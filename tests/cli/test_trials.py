@@ -136,16 +136,31 @@ def test_a_crash_that_the_program_hides_does_not_pass(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path):
+def test_a_crash_that_whole_epochs_never_reach_cannot_be_told(tmp_path):
     loop = """\
 loader = DataLoader(torch.ones(1).expand(10**7, 1))
 assert len([step(x) for x in loader]) == len(loader)
 """
     (tmp_path / "train.py").write_text(MODEL + loop)
     code, result = checked(tmp_path, "--seconds", "3", "train.py")
+    assert (code, result["seen"]["shortened"]) == (2, [])
+    assert "AssertionError at train.py:10" in result["incomplete"]
+    assert "did not get as far" in result["incomplete"]
+
+
+@pytest.mark.slow
+def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path):
+    loop = """\
+class Overstated(DataLoader):
+    def __len__(self): return 10**9
+import time
+done = [(step(x), time.sleep(2.1 * (i == 4))) for i, x in enumerate(Overstated(torch.ones(9, 1)))]
+assert len(done) == 9
+"""
+    (tmp_path / "train.py").write_text(MODEL + loop)
+    code, result = checked(tmp_path, "--seconds", "20", "train.py")
     assert (code, result["seen"]["shortened"]) == (0, [])
-    assert "AssertionError at train.py:10" in result["notes"][0]
-    assert "did not get as far" in result["notes"][0]
+    assert "AssertionError at train.py:13" in result["notes"][0]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import graphscope as gs
-from graphscope._capture import history
+from graphscope._capture import devices, history
 from graphscope._cli import main
 from graphscope._data.recording import Recording
 from graphscope._data.step import Step
@@ -202,3 +203,16 @@ def test_what_backward_adds_to_a_graph_reaches_the_checkpoint(job):
         train(Experts())
     assert len(kept) == 2
     assert compare_ranks(job(kept[-1], finished.steps)).identical
+
+
+def test_the_thread_that_saves_on_a_signal_asks_no_device():
+    def save():
+        checkpointer.finish("the program was ended by SIGTERM")
+        return vars(devices._this_thread).copy()
+
+    checkpointer = Checkpointer({}, None)
+    try:
+        with ThreadPoolExecutor() as other:
+            assert other.submit(save).result() == {"keeps_off": True}
+    finally:
+        checkpointer.finish(None)

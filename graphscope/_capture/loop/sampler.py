@@ -82,7 +82,7 @@ class Sampler:
         self._has_paused_collector = gc.isenabled()
         gc.disable()
         try:
-            stack, positions = _stack_of(self.watched_thread), _positions()
+            stack, positions = stack_of(self.watched_thread), _positions()
             own = threading.get_ident(), self.watched_thread
             others = [position for thread, position in positions if thread not in own]
         finally:
@@ -122,7 +122,7 @@ def _positions() -> Iterator[tuple[int, int]]:
     return zip(threads, list(map(attrgetter("f_lasti"), frames)), strict=False)
 
 
-def _stack_of(thread: int | None) -> Stack | None:
+def stack_of(thread: int | None) -> Stack | None:
     """Return a thread's frames as far out as the main program, without graphscope's."""
     innermost = map(methodcaller("get", thread), _frames_when_asked())
     frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))

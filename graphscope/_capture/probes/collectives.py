@@ -1,6 +1,5 @@
 """Logs the collectives that this rank makes, and the line at which it stands still."""
 
-import sys
 import threading
 import time
 from collections import deque
@@ -14,6 +13,7 @@ from torch.optim import Optimizer
 from graphscope._capture import distributed
 from graphscope._capture.distributed import ProcessGroup
 from graphscope._capture.events import Context, Pass, Probe
+from graphscope._capture.loop.sampler import stack_of
 from graphscope._data.collectives import (
     POINT_TO_POINT,
     Collective,
@@ -159,4 +159,4 @@ class Collectives(Probe):
         """Return the line of the training thread, if this is a job that has made no progress."""
         if not self._live or time.monotonic() - self._last_progress < STILL_SECONDS:
             return None
-        return self.context.lines.of(sys._current_frames().get(self._thread or 0))
+        return self.context.lines.traced(stack_of(self._thread) or (), None)
