@@ -62,6 +62,10 @@ class Column(Generic[T]):
     def take(self, rows: Rows) -> Column[T]:
         return Column(self.codes[rows], self.values)
 
+    def distinct(self, rows: Rows | Mask) -> list[T]:
+        """List the values that these rows hold, each once."""
+        return [self.values[code] for code in np.unique(self.codes[rows]).tolist()]
+
     def map(self, function: Callable[[T], U]) -> Column[U]:
         """Apply `function` once per distinct value."""
         mapped = Column.of([function(value) for value in self.values])

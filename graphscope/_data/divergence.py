@@ -7,6 +7,7 @@ from graphscope._data.curves import Curve
 from graphscope._data.location import Location
 from graphscope._data.nodes import Node
 from graphscope._data.result import Result
+from graphscope._data.step import Step
 
 Phase = Literal["start", "forward", "backward", "update"]
 Kind = Literal[
@@ -94,6 +95,8 @@ class Divergence(Result):
     by_optimizer: bool = False
     """In the phase "update": whether an optimizer wrote the weights, and not other code."""
     gaps: tuple[Gap, ...] = ()
+    steps: tuple[Step, ...] = ()
+    """A step of each run, in which they part if they do. The HTML report shows their graphs."""
     harmless_edits: int = 0
     """How many edits to the graph were seen to change no value."""
     unchecked_edits: int = 0

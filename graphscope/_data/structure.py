@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphscope._data.column import Column, Rows, distinct_objects
+from graphscope._data.column import Column, Mask, Rows, distinct_objects
 from graphscope._data.fingerprint import fingerprint
 from graphscope._data.location import Location
+from graphscope._data.ops import LEAF
 
 Shapes = tuple[tuple[int, ...] | None, ...]
 
@@ -92,6 +93,11 @@ class Structure:
         return (
             place if place is None or place.callers is callers else replace(place, callers=callers)
         )
+
+    @property
+    def is_leaf(self) -> Mask:
+        """Which rows collect the gradient of a parameter or of another leaf tensor."""
+        return self.op.where(LEAF.__eq__)
 
     @cached_property
     def first_edge(self) -> Rows:

@@ -22,7 +22,8 @@ def with_divergence(diff: Diff, divergence: Divergence) -> Diff:
         harmless, unchecked = (
             (earlier, later) if divergence.phase == "forward" else (later, earlier)
         )
-    counted = replace(divergence, harmless_edits=harmless, unchecked_edits=unchecked)
+    steps = diff.before, diff.after
+    counted = replace(divergence, steps=steps, harmless_edits=harmless, unchecked_edits=unchecked)
     return replace(diff, divergence=counted)
 
 

@@ -37,8 +37,8 @@ SAFE = {
     "Diff": "before after backward forward indicative loose repeats divergence inside",
     "Divergence": (
         "found update phase locations module size rounding before compared notes step node "
-        "by_optimizer gaps harmless_edits unchecked_edits before_step before_node kind others "
-        "repeated_in"
+        "by_optimizer gaps steps harmless_edits unchecked_edits before_step before_node kind "
+        "others repeated_in"
     ),
     "DroppedSteps": (
         "fingerprint count first last backward_seconds slowest_backward_seconds most_nodes "
