@@ -1,171 +1,113 @@
-"""Every field of the format. Add to it freely, but never rename a key or change its meaning.
+"""The format's document: a `Recording`, with each object stored as the fields of its class.
 
-A new field needs a default in its class, which older files then take.
+This file lists the exceptions. Add fields to the classes freely, with a default that older files
+then take, but never rename one or change its meaning.
 """
 
-from typing import Any
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, get_args, get_type_hints
 
+import numpy as np
+
+from graphscope._data.blocks import Owner
+from graphscope._data.checkpoints import Checkpointable
 from graphscope._data.column import Floats
-from graphscope._data.facts import Parameter, fact_classes
-from graphscope._data.finding import SEVERITIES, Finding
+from graphscope._data.facts import Fact, Parameter, fact_classes
+from graphscope._data.finding import Finding
 from graphscope._data.location import Location
-from graphscope._data.modules import ModuleCalls
-from graphscope._data.nodes import Region
-from graphscope._data.parameters import ListedParameter, LossTerm
+from graphscope._data.memory import Memory
+from graphscope._data.nodes import MEASURES, Nodes, Region
+from graphscope._data.parameters import PARAMETER_MEASURES, ListedParameter, ParameterColumns
 from graphscope._data.recording import DroppedSteps, Recording
-from graphscope._data.step import Allocations, GraphBreak, HostRead, Step
-from graphscope._data.structure import SavedTensor
-from graphscope._data.time import PhaseTime
+from graphscope._data.step import Step
+from graphscope._data.structure import LABELS, Structure
 from graphscope._data.training import Mask
-from graphscope._data.values import Placement
+from graphscope._data.values import Values
 from graphscope._file import columns
 from graphscope._file.codecs import (
-    BOOLEAN,
-    FLOATS,
-    INTEGER,
-    LABEL,
-    NUMBER,
-    TEXT,
-    TEXT_OR_INTEGER,
+    ABSENT,
+    CODECS,
     Codec,
-    by_kind,
+    Json,
+    Tables,
+    column,
     derived,
     expect,
     many,
-    mapping,
-    one_of,
-    optional,
+    plain,
     record,
     shared,
 )
-from graphscope._file.memory import memory
 
-_SECONDS = optional(NUMBER)
-_SHAPE = optional(many(INTEGER))
-_SHAPES = optional(many(_SHAPE))
-_ALLOCATIONS = optional(record(Allocations, times=INTEGER, bytes=INTEGER))
+# What many objects refer to is stored once, in the document's list of that name.
+_SHARED = {
+    Parameter: "parameters",
+    Region: "regions",
+    Owner: "owners",
+    tuple[ListedParameter, ...]: "parameter_lists",
+    Mapping[str, Checkpointable]: "called_modules",
+    Mapping[str, Mapping[int, str]]: "sources",
+}
+CODECS.update({kind: shared(name, derived(kind)) for kind, name in _SHARED.items()})
 
-_LINE: dict[str, Codec[Any]] = {"file": TEXT, "line": INTEGER, "source": LABEL, "cell": LABEL}
-_CALLERS = shared("stacks", many(shared("frames", record(Location, **_LINE))))
-_LOCATION = shared("locations", record(Location, **_LINE, callers=_CALLERS))
+_LINE = {"file": str, "line": int, "source": str | None, "cell": str | None}
+_CALLERS = shared("stacks", many(shared("frames", record(Location, _LINE))))
+CODECS[Location] = shared("locations", record(Location, _LINE | {"callers": _CALLERS}))
 
-_STRUCTURE = columns.structure(
-    op=TEXT,
-    module=LABEL,
-    location=optional(_LOCATION),
-    callers=_CALLERS,
-    shapes=_SHAPES,
-    strides=_SHAPES,
-    dtype=LABEL,
-    parameter=LABEL,
-    arguments=LABEL,
-    saved=many(record(SavedTensor, name=TEXT, shape=_SHAPE, dtype=TEXT)),
+# A set of parameters can be far wider than the numbers that JSON readers take.
+CODECS[Mask] = shared("masks", plain(hex, lambda text: int(text, 16), str))
+CODECS[str | int] = plain(lambda value: value, lambda value: value, str, int)
+
+# Ops always have codes, so that a file cannot claim rows that it does not hold.
+_STRUCTURE = get_type_hints(Structure) | {"rows": int}
+for _name in LABELS[1:]:
+    _label = _CALLERS if _name == "callers" else get_args(_STRUCTURE[_name])[0]
+    _STRUCTURE[_name] = column(_label, is_terse=True)
+CODECS[Structure] = shared("structures", record(columns.structure, _STRUCTURE, rows=len))
+
+# A measure of which nothing is known is left out.
+_FLOATS = CODECS[Floats]
+_MEASURE = _FLOATS._replace(write=lambda x, t: ABSENT if np.isnan(x).all() else _FLOATS.write(x, t))
+CODECS[Nodes] = record(
+    columns.nodes,
+    {"structure": Structure, "regions": Mapping[int, Region], **dict.fromkeys(MEASURES, _MEASURE)},
+    **{name: attrgetter(f"measures.{name}") for name in MEASURES},
 )
-
-_NODES = columns.nodes(
-    shared("structures", _STRUCTURE),
-    "saved_bytes",
-    "saved_parameter_bytes",
-    "seconds",
-    "host_seconds",
-    "kernel_seconds",
-    "started",
-    "gradient_norm",
-    "finite",
+CODECS[ParameterColumns] = record(
+    columns.parameters,
+    get_type_hints(ParameterColumns) | dict.fromkeys(PARAMETER_MEASURES, _MEASURE),
 )
+CODECS[Values] = record(columns.values, get_type_hints(Values) | {"role": column(str)})
+CODECS[Memory] = record(columns.memory, get_type_hints(Memory))
 
-_VALUES = columns.values(
-    role=TEXT,
-    op=LABEL,
-    arguments=TEXT,
-    name=LABEL,
-    module=LABEL,
-    location=optional(_LOCATION),
-    shape=many(INTEGER),
-    dtype=TEXT,
-    placement=optional(record(Placement, part=INTEGER, elements=INTEGER, is_partial=BOOLEAN)),
-)
-_LISTED = record(ListedParameter, name=TEXT, elements=INTEGER, trainable=BOOLEAN, optimizer=LABEL)
+_FACTS = {kind.__name__: many(kind) for kind in fact_classes()}
 
-_REGION = record(
-    Region,
-    operations=_NODES,
-    inputs=many(many(INTEGER)),
-    outputs=many(INTEGER),
-    module_types=mapping(str, TEXT),
-)
 
-_STEP = record(
-    Step,
-    nodes=columns.with_regions(_NODES, shared("regions", _REGION)),
-    index=INTEGER,
-    operations=optional(_NODES),
-    passes=INTEGER,
-    forward_seconds=_SECONDS,
-    host_forward_seconds=_SECONDS,
-    backward_seconds=_SECONDS,
-    host_backward_seconds=_SECONDS,
-    idle_seconds=_SECONDS,
-    device=TEXT,
-    module_calls=mapping(str, record(ModuleCalls, type=TEXT, calls=INTEGER, seconds=_SECONDS)),
-    host_reads=many(record(HostRead, call=TEXT, location=optional(_LOCATION), times=INTEGER)),
-    forward_allocations=_ALLOCATIONS,
-    backward_allocations=_ALLOCATIONS,
-    error=LABEL,
-    notes=many(TEXT),
-    sources=shared("sources", mapping(str, mapping(int, TEXT))),
-    graph_breaks=many(record(GraphBreak, location=optional(_LOCATION), reason=TEXT)),
-    tied_names=mapping(str, many(TEXT)),
-    values=optional(_VALUES),
-    parameter_columns=columns.parameters(shared("parameter_lists", many(_LISTED))),
-    loss_terms=many(derived(LossTerm, {Location: _LOCATION})),
-    memory=optional(memory(_LOCATION)),
-    loss=optional(NUMBER),
-    iteration=optional(INTEGER),
-    phases=many(derived(PhaseTime, {})),
-)
+def _write_facts(facts: tuple[Fact, ...], tables: Tables) -> Json:
+    """List the facts under the names of their classes."""
+    groups: dict[str, list[Fact]] = {}
+    for fact in facts:
+        groups.setdefault(type(fact).__name__, []).append(fact)
+    return {name: _FACTS[name].write(group, tables) for name, group in groups.items()}
 
-_FINDING = record(
-    Finding,
-    kind=TEXT,
-    severity=one_of(*SEVERITIES),
-    message=TEXT,
-    fix=TEXT,
-    locations=many(_LOCATION),
-    explanation=TEXT,
-    parameters=many(TEXT),
-    step=optional(INTEGER),
-    node=optional(INTEGER),
-)
 
-_DROPPED = record(
-    DroppedSteps,
-    fingerprint=LABEL,
-    count=INTEGER,
-    first=INTEGER,
-    last=INTEGER,
-    backward_seconds=NUMBER,
-    slowest_backward_seconds=NUMBER,
-    most_nodes=INTEGER,
-    most_saved_bytes=INTEGER,
-)
+def _read_facts(groups: Json, tables: Tables) -> list[Any]:
+    """Read the facts, passing over classes that this release does not have."""
+    known = [name for name in expect(groups, dict) if name in _FACTS]
+    return [fact for name in known for fact in _FACTS[name].read(groups[name], tables)]
 
-_PARAMETER = shared("parameters", derived(Parameter, {Location: _LOCATION}))
-# A mask can be far wider than the numbers that JSON readers take.
-_MASK = shared(
-    "masks", Codec(lambda mask, _: hex(mask), lambda text, _: int(expect(text, str), 16))
-)
-_PARTS_OF_FACTS = {Location: _LOCATION, Parameter: _PARAMETER, Floats: FLOATS, Mask: _MASK}
-_FACTS = by_kind({kind: derived(kind, _PARTS_OF_FACTS) for kind in fact_classes()})
 
 RECORDING = record(
     Recording,
-    environment=mapping(str, TEXT_OR_INTEGER),
-    incomplete=LABEL,
-    findings=many(_FINDING),
-    ignored=many(_FINDING),
-    dropped=many(_DROPPED),
-    steps=many(_STEP),
-    lost=many(TEXT),
-    facts=_FACTS,
+    {
+        "environment": Mapping[str, str | int],
+        "incomplete": str | None,
+        "findings": many(Finding),
+        "ignored": many(Finding),
+        "dropped": many(DroppedSteps),
+        "steps": many(Step),
+        "lost": many(str),
+        "facts": Codec(_write_facts, _read_facts),
+    },
 )

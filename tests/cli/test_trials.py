@@ -160,7 +160,7 @@ assert len(done) == 9
     (tmp_path / "train.py").write_text(MODEL + loop)
     code, result = checked(tmp_path, "--seconds", "20", "train.py")
     assert (code, result["seen"]["shortened"]) == (0, [])
-    assert "AssertionError at train.py:13" in result["notes"][0]
+    assert "shortened epochs, the program ended with AssertionError" in result["notes"][0]
 
 
 @pytest.mark.slow
