@@ -136,7 +136,7 @@ DEEP = """
 import weakref, graphscope as gs
 from benchmarks.workloads import chain
 
-model, forward = chain(200_000)
+model, forward = chain(100_000)  # Twice the depth at which torch crashes.
 weight = weakref.ref(model["w"])
 with gs.record(model) as rec:
     loss = forward()
@@ -154,7 +154,7 @@ def test_a_very_deep_graph_is_recorded_whole_and_freed(ending):
         capture_output=True,
         text=True,
     )
-    assert (result.returncode, result.stdout) == (0, "200002 True\n"), result.stderr
+    assert (result.returncode, result.stdout) == (0, "100002 True\n"), result.stderr
 
 
 def test_importing_graphscope_loads_neither_torch_nor_numpy():

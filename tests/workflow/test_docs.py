@@ -1,14 +1,12 @@
 """The manual's code runs, its links lead somewhere, and its reference names the whole interface."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import graphscope as gs
+from tests.support.forked import run_forked
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,13 +30,10 @@ def anchors_of(page):
 
 
 def run(script, folder):
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}
-    result = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
-    )
-    assert result.returncode == 0, result.stderr
-    assert "the recording is incomplete" not in result.stderr
-    return result.stdout
+    code, out, err = run_forked(script, folder)
+    assert code == 0, err
+    assert "the recording is incomplete" not in err
+    return out
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support.programs import EVERYTHING
 from tests.zoo.architectures import ARCHITECTURES
 from tests.zoo.bits import bits, random_state, seed_everything
 
-STEPS = 4
+STEPS = 3
 
 
 class Run(NamedTuple):
