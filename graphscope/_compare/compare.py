@@ -67,14 +67,15 @@ def compare(
     check_seconds(seconds)
     with outer_recording_paused(), RandomState():
         with status_line("Recording the first steps"):
-            first = observations.first_steps(sides)
-        comparison = compare_runners(sides, first, float(seconds))
+            first, one_off = observations.first_steps(sides)
+        comparison = compare_runners(sides, first, one_off, float(seconds))
     return replace(comparison, same_function=same_function(a, b), environment=environment())
 
 
 def compare_runners(
     sides: Sequence[Runner],
     first: observations.FirstSteps,
+    one_off_seconds: Sequence[float],
     seconds: float,
     *,
     restart: Callable[[], None] | None = None,
@@ -103,9 +104,7 @@ def compare_runners(
         backward_causes = with_hooks(backward_causes, hooks, backward.delta or 0)
 
     only_forward = forward_causes and not backward.differs
-    # A later step was recorded too, so most of what recording costs cancels out.
-    one_off = np.subtract(first.seconds, first.later_seconds)
-    measured = [_side(*facts) for facts in zip(one_off.tolist(), steady, samples, strict=True)]
+    measured = [_side(*facts) for facts in zip(one_off_seconds, steady, samples, strict=True)]
     found = [[*early, *run.findings] for early, run in zip(first.findings, runs, strict=True)]
     findings, new_findings = observations.findings_by_side(diff.names, found)
     return Comparison(

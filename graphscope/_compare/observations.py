@@ -37,16 +37,15 @@ _EXTRA_SECONDS = 1.5
 
 @dataclass(frozen=True)
 class FirstSteps:
+    """What the sides showed while their values were followed."""
+
     diff: Diff
     gradients: GradientCheck
-    seconds: list[float]
     findings: list[list[Finding]]
-    later_seconds: list[float]
-    """The time of a later call of each side, recorded in the same way."""
 
 
-def first_steps(programs: Sequence[Program]) -> FirstSteps:
-    """Record the values of each side's first call, and compare them."""
+def first_steps(programs: Sequence[Program]) -> tuple[FirstSteps, list[float]]:
+    """Compare the values of each side's first call, and return how long its one-off work took."""
     measurements = [partial(_with_values, program) for program in programs]
     start = RandomState()
     calls = one_round(measurements)
@@ -63,13 +62,13 @@ def first_steps(programs: Sequence[Program]) -> FirstSteps:
     # After an update, another call would start from weights that differ.
     if not any("updated" in c.step.values.role.values for c in calls if c.step.values):
         look_further(runs, rerun)
-    return FirstSteps(
+    first = FirstSteps(
         diff=with_divergence(diff_steps(before, after, names=names), runs.divergence),
         gradients=runs.gradients,
-        seconds=[call.seconds for call in calls],
         findings=[[f for f in c.recording.findings if f.kind == "nan_gradient"] for c in calls],
-        later_seconds=[call.seconds for call in later],
     )
+    # A later call was recorded too, so most of what recording costs cancels out.
+    return first, [call.seconds - again.seconds for call, again in zip(calls, later, strict=True)]
 
 
 def steady_steps(sides: Sequence[Runner]) -> list[RecordedCalls]:

@@ -47,6 +47,11 @@ class Side:
         return min(int(recordings[0].environment.get("world_size", 1)), len(recordings))
 
     @property
+    def iterations(self) -> int:
+        """How many its first start ran while it was recorded."""
+        return self.opening.reports[0].status.iterations
+
+    @property
     def trains(self) -> bool:
         return any(step.passes for step in self.opening.recordings[0].steps)
 

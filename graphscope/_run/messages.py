@@ -73,8 +73,8 @@ class Report(NamedTuple):
     wrong_import: str | None = None
     """Why its modules are not those of its own revision."""
     handover: Any = None
-    first_draw: Any = None
-    """This `Draw` and that `Handover` are there if the orders asked for them."""
+    trace: Any = None
+    """This `Trace` and that `Handover` are there if the orders asked for them."""
 
 
 class Reply(NamedTuple):

@@ -52,6 +52,8 @@ class Orders:
     """If given, it takes turns from its start, and is not recorded first."""
     handover: str | None = None
     """The file of a pickled `Handover`, which is applied, and returned in the report."""
+    traces_until: int | None = None
+    """If given, the program's own lines are traced until it has made more updates than this."""
     seeks_first_draw: bool = False
 
     @staticmethod

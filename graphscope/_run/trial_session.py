@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphscope._run.console import flush_streams
-from graphscope._run.first_draw import FirstDraw
 from graphscope._run.link import Link
 from graphscope._run.messages import Question, Report, Status
 from graphscope._run.orders import Orders
 from graphscope._run.own_imports import OwnImports
 from graphscope._run.preparation import generators_on_our_seed
 from graphscope._run.session import Session
+from graphscope._run.tracer import Tracer
 
 if TYPE_CHECKING:
     from graphscope._capture import Handover
@@ -48,7 +48,9 @@ class TrialSession(Session):
         self._pacer: Pacer | None = None
         self._status = Status()
         self._handover: Handover | None = None
-        self._first_draw: FirstDraw | None = None
+        self._tracer: Tracer | None = None
+        if orders.traces_until is not None:
+            self._tracer = Tracer(self._is_trace_over, seeks_draw=orders.seeks_first_draw)
 
     def keep(self, checkpoint: Recording) -> None:
         if checkpoint.steps:
@@ -67,7 +69,7 @@ class TrialSession(Session):
             seeded=generators_on_our_seed(),
             wrong_import=next((finder.problem() for finder in imports), None),
             handover=self._handover,
-            first_draw=self._first_draw and self._first_draw.found,
+            trace=self._tracer and self._tracer.finish(),
         )
         self._tell(report)
         return True
@@ -94,8 +96,10 @@ class TrialSession(Session):
         _thread.start_new_thread(self._send_statuses, (self._pacer, self._checkpointer.live))
         if path := self._orders.handover:
             self._handover = Handover.active = pickle.loads(Path(path).read_bytes())
-        if self._orders.seeks_first_draw:
-            self._first_draw = FirstDraw()
+
+    def _is_trace_over(self) -> bool:
+        updates = self._pacer.context.loop.updates if self._pacer else 0
+        return updates > (self._orders.traces_until or 0)
 
     def _stop(self) -> None:
         """Report, and wait to be killed. An exception could be caught, or leave a Pool waiting."""

@@ -8,23 +8,27 @@ import venv
 
 import pytest
 
-from tests.cli.commands import GRAPHSCOPE, PATIENCE, python, started, wait_for
+from graphscope._cli import main
+from tests.cli.commands import GRAPHSCOPE, PATIENCE, environment, started, wait_for
 from tests.cli.repositories import commit, git, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")]
 
 QUICK = ("compare", "--seconds", "1")
 
+# It updates by hand, since building an optimizer imports Dynamo, which doubles the time to start.
 TRAIN = """\
 import itertools, pathlib, sys, torch
 from network import loss_of
 model = torch.nn.Linear(int(pathlib.Path("width.txt").read_text()), 8)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(int(sys.argv[1])) if sys.argv[1:] else itertools.count():
-    optimizer.zero_grad()
+    model.zero_grad()
     loss_of(model(torch.randn(256, model.in_features))).backward()
-    optimizer.step()
+    model.weight.data.sub_(model.weight.grad, alpha=0.1)
 """
+WITH_OPTIMIZER = TRAIN.replace(
+    "for step", "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\nfor step"
+).replace("model.weight.data.sub_(model.weight.grad, alpha=0.1)", "optimizer.step()")
 WHOLE = "def loss_of(y):\n    return y.square().mean()\n"
 BY_ROW = "def loss_of(y):\n    return sum(row.square().mean() for row in y) / len(y)\n"
 
@@ -44,8 +48,16 @@ def settings(root):
     return {"PYTHONPATH": path, "TMPDIR": str(root.parent / "temporary")}
 
 
-def compare(root, *arguments):
-    return python(root, *GRAPHSCOPE, *QUICK, *arguments, **settings(root))
+@pytest.fixture
+def compare(project, monkeypatch, capfd):
+    """Run the command in this process, which has imported torch already."""
+    monkeypatch.chdir(project)
+    monkeypatch.setattr("tempfile.tempdir", None)
+    # The first start is paused for timing after this many steps.
+    monkeypatch.setattr("graphscope._compare.pair._MOST_STEPS", 20)
+    for name, value in environment(**settings(project)).items():
+        monkeypatch.setenv(name, value)
+    return lambda *words: (main([*QUICK, *map(str, words)]), *capfd.readouterr())
 
 
 def leftovers(root):
@@ -53,11 +65,12 @@ def leftovers(root):
     return [*trees, *root.parent.glob("temporary/graphscope*")]
 
 
-def test_a_revision_is_compared_with_the_working_tree(project):
+def test_a_revision_is_compared_with_the_working_tree(project, compare):
+    commit(project, "v2", {"train.py": WITH_OPTIMIZER})
     write(project, {"src/network.py": BY_ROW})
     status = git(project, "status", "--short", "--ignored")
     report = project.parent / "report.md"
-    code, out, err = compare(project, "--json", "-o", report, "--git", "v1", ".", "train.py")
+    code, out, err = compare("--json", "-o", report, "--git", "v2", ".", "train.py")
     result = json.loads(out)
     assert (code, result["changes"]) == (1, ["graph", "slower"]), err
     blamed = result["time_causes"][0]["location"]
@@ -69,27 +82,27 @@ def test_a_revision_is_compared_with_the_working_tree(project):
     assert (git(project, "status", "--short", "--ignored"), leftovers(project)) == (status, [])
 
 
-def test_a_short_program_is_restarted_and_fail_on_narrows_the_exit_code(project):
+def test_a_short_program_is_restarted_and_fail_on_narrows_the_exit_code(project, compare):
     kept = TRAIN.replace("from network", "history = []\nfrom network").replace(
         "loss_of(model(torch.randn(256, model.in_features))).backward()",
         "history.append(1 * loss_of(model(torch.randn(256, 4)))); history[-1].backward()",
     )
     write(project, {"kept.py": kept})
-    code, out, err = compare(project, "--fail-on", "values", "train.py", "kept.py", "12")
+    code, out, err = compare("--fail-on", "values", "train.py", "kept.py", "12")
     assert code == 0, err
     assert "The graphs differ" in out
     assert ".py ends after 12 steps" in out  # Either side may be the first to get there.
     assert "kept.py has 1 new finding" in out
 
 
-def test_other_values_in_the_same_graph_are_found_and_fail(project):
+def test_other_values_in_the_same_graph_are_found_and_fail(project, compare):
     write(project, {"src/network.py": WHOLE.replace("y.square()", "y.pow(4)")})
-    code, out, err = compare(project, "--fail-on", "values", "--git", "v1", ".", "train.py")
+    code, out, err = compare("--fail-on", "values", "--git", "v1", ".", "train.py")
     assert (code, "runs part in the first forward pass" in out) == (1, True), err
     assert "y.pow(4)" in out
 
 
-def test_a_program_that_differs_from_itself_is_not_blamed_on_the_change(project):
+def test_a_program_that_differs_from_itself_is_not_blamed_on_the_change(project, compare):
     restless = """\
 import os
 WIDTH = 1 + os.getpid() % 997
@@ -97,7 +110,7 @@ def loss_of(y):
     return y.repeat(1, WIDTH).sum()
 """
     write(project, {"src/network.py": restless, "twin.py": TRAIN})
-    code, out, err = compare(project, "--fail-on", "graph,values", "train.py", "twin.py")
+    code, out, err = compare("--fail-on", "graph,values", "train.py", "twin.py")
     assert (code, "differs from itself" in out) == (125, True), err
 
 
@@ -110,27 +123,27 @@ def loss_of(y):
         ("import time; time.sleep(999)", ["--timeout", "2"], ["stalled", '"broken.py", line 1']),
     ],
 )
-def test_a_revision_that_cannot_run_is_named_and_skipped(project, program, flags, said):
+def test_a_revision_that_cannot_run_is_named_and_skipped(project, compare, program, flags, said):
     commit(project, "bad", {"broken.py": program})
-    code, _, err = compare(project, *flags, "--git", "bad", ".", "broken.py")
+    code, _, err = compare(*flags, "--git", "bad", ".", "broken.py")
     assert (code, "bad cannot be compared" in err, leftovers(project)) == (125, True, [])
     assert [words for words in said if words not in err] == []
 
 
-def test_an_unknown_revision_and_a_missing_script_are_named(project):
-    code, _, err = compare(project, "--git", "v1", "v9", "train.py")
+def test_an_unknown_revision_and_a_missing_script_are_named(project, compare):
+    code, _, err = compare("--git", "v1", "v9", "train.py")
     assert (code, "NEW is 'v9', an unknown revision" in err) == (2, True)
     commit(project, "v2", {"later.py": ""})
-    code, _, err = compare(project, "--git", "v1", "v2", "later.py")
+    code, _, err = compare("--git", "v1", "v2", "later.py")
     assert (code, "v1 cannot be compared: it has no later.py" in err) == (125, True)
 
 
-def test_an_interpreter_that_graphscope_cannot_get_into_is_named(project):
+def test_an_interpreter_that_graphscope_cannot_get_into_is_named(project, compare):
     venv.create(project / "bare")
     bare = project / "bare/bin/isolated"
     bare.write_text(f'#!/bin/sh\nexec "{bare.with_name("python")}" -I "$@"\n')
     bare.chmod(0o755)
-    code, _, err = compare(project, "--python", bare, sys.executable, "train.py")
+    code, _, err = compare("--python", bare, sys.executable, "train.py")
     assert (code, "isolated cannot be compared" in err, "'torch'" in err) == (125, True, True)
 
 

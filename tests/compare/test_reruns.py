@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.cli.commands import GRAPHSCOPE, python
+from graphscope._cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")]
 
@@ -22,20 +22,27 @@ with torch.no_grad():
 """
 
 
-def divergence(folder, *scripts):
-    code, out, err = python(folder, *GRAPHSCOPE, "compare", "--json", "--fail-on=values", *scripts)
-    assert code == 1, err
-    return json.loads(out)["divergence"]
+@pytest.fixture
+def divergence(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+
+    def compared(*scripts):
+        code = main(["compare", "--json", "--fail-on=values", *scripts])
+        out, err = capfd.readouterr()
+        assert code == 1, err
+        return json.loads(out)["divergence"]
+
+    return compared
 
 
-def test_a_script_against_itself_is_told_its_first_unseeded_draw(tmp_path):
+def test_a_script_against_itself_is_told_its_first_unseeded_draw(tmp_path, divergence):
     (tmp_path / "a.py").write_text(PROGRAM.format("random.random()", "tanh", 1))
-    found = divergence(tmp_path, "a.py", "a.py")
+    found = divergence("a.py", "a.py")
     assert found["locations"][0]["source"] == "return random.random()"
 
 
-def test_a_slight_change_is_found_behind_a_large_one(tmp_path):
+def test_a_slight_change_is_found_behind_a_large_one(tmp_path, divergence):
     (tmp_path / "a.py").write_text(PROGRAM.format(1, "tanh", 1))
     (tmp_path / "b.py").write_text(PROGRAM.format(1, "sin", "torch.tensor(1.001)"))
-    found = divergence(tmp_path, "a.py", "b.py")
+    found = divergence("a.py", "b.py")
     assert [each["locations"][0]["line"] for each in (found, *found["others"])] == [8, 9]
