@@ -128,6 +128,11 @@ class Marks:
         self._taken.setdefault(stream, []).append(mark)
         return mark
 
+    def follow(self, other: "Marks") -> None:
+        """Mark the streams that `other` has marked, so that these are reached no sooner."""
+        for stream in other._taken:
+            self.mark(stream)
+
     def release(self) -> None:
         """Hand the marks back, to be used again."""
         while self._taken:

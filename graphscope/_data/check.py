@@ -14,19 +14,6 @@ FEWEST_UPDATES = 3
 
 
 @dataclass(frozen=True)
-class UpdateCount(Fact):
-    """An optimizer that still existed at the last step, and the line that built it."""
-
-    name: str
-    location: Location | None
-    updates: int
-    """How often its least updated parameter was updated, by it or by another optimizer.
-
-    The updates of earlier optimizers from the same line count too.
-    """
-
-
-@dataclass(frozen=True)
 class ShortenedEpochs(Fact):
     """A trial ended the epochs that one line begins early. The counts are those of the first."""
 

@@ -3,7 +3,10 @@
 These facts are observations. `_findings` decides which of them are mistakes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Literal, NewType, final
 
 from graphscope._data.facts import Fact, Facts, Parameter
@@ -117,8 +120,8 @@ class Rate:
 class ParameterGroup:
     """One of an optimizer's groups."""
 
-    parameters: Mask
-    given_rate: float | None
+    parameters: Mask = NOBODY
+    given_rate: float | None = None
     """The rate that it was built with, before any schedule."""
     rates: tuple[Rate, ...] = ()
     """Its rate each time that this had changed markedly. A long run keeps the first and last."""
@@ -165,6 +168,12 @@ class OptimizerHistory(Fact):
     built_at: Location | None = None
     stepped_at: Location | None = None
     updates: int = 0
+    watched_updates: int = 0
+    """Under an overhead budget, the others were only counted, and only their rates were noted."""
+    closures: int = 0
+    """How many backward passes ran inside its steps, as under L-BFGS."""
+    is_current: bool = False
+    """It still existed at the latest step."""
     parameters: Mask = NOBODY
     trainable: Mask = NOBODY
     """Those that required a gradient at its first update."""
@@ -248,6 +257,11 @@ class Losses(Fact):
     """In how many passes that was measured."""
 
 
+def union(masks: Iterable[int]) -> int:
+    """Return the parameters that are in any of these masks."""
+    return reduce(or_, masks, 0)
+
+
 def updates_below(limit: float, group: ParameterGroup, optimizer: OptimizerHistory) -> int:
     """Return how many of the latest updates in a row gave a group a rate below the limit."""
     since = optimizer.updates
@@ -261,33 +275,3 @@ def updates_below(limit: float, group: ParameterGroup, optimizer: OptimizerHisto
 def log_of(facts: Facts) -> TrainingLog:
     """Return the training log, which is empty for a file that has none."""
     return next(iter(facts.of(TrainingLog)), TrainingLog())
-
-
-def trained(facts: Facts) -> int:
-    """Return the mask of the parameters that an optimizer or the program updated."""
-    log, applied = log_of(facts), 0
-    for optimizer in facts.of(OptimizerHistory):
-        applied |= optimizer.applied
-    return applied | log.written | through_masters(facts)
-
-
-def through_masters(facts: Facts) -> int:
-    """Return the mask of the parameters whose gradients may go to master copies, as under ZeRO.
-
-    That shows as a step that applies gradients which no pass has filled, while the gradients that
-    passes do fill are read by the program or by a hook.
-    """
-    filled = applied = read = 0
-    for event in log_of(facts).events:
-        if event.what == "backward":
-            filled |= event.parameters
-        elif event.what == "step" and "empty" not in event.traits:
-            applied |= event.parameters
-        elif event.what in ("read", "taken"):
-            read |= event.parameters
-    return filled & read if applied and not applied & filled else 0
-
-
-def never_trained(facts: Facts) -> list[Parameter]:
-    """Return the modules' parameters that nothing updated in the whole run, frozen or not."""
-    return [parameter for parameter in log_of(facts).among(~trained(facts)) if parameter.name]

@@ -116,7 +116,7 @@ SAFE = {
     "OptimizerHistory": (
         "number kind is_standard built_at stepped_at updates parameters trainable repeated "
         "applied built first_stepped last_stepped first_iteration first_step began_with_state "
-        "has_state predecessor loaded_at groups schedule scaler"
+        "has_state predecessor loaded_at groups schedule scaler watched_updates closures is_current"
     ),
     "OptimizerUse": "type location can_fuse factored_bytes",
     "Overwrite": "step op saved_at written_at way",
@@ -177,7 +177,6 @@ SAFE = {
     "TrainingLog": "parameters events reached written has_trained",
     "UnevenCall": "step call location feeds ranks",
     "UnevenUse": "parameters used_by unused_by",
-    "UpdateCount": "name location updates",
     "Untested": "question subject locations reason",
     "UpdatePattern": "what locations parameters times out_of step detail",
     "Variant": "name costs growth flow same_function_as same_graph_as",

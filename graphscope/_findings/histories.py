@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, reduce
-from operator import or_
+from functools import cache
 from typing import final
 from weakref import WeakKeyDictionary
 
@@ -17,7 +15,7 @@ from graphscope._data.training import (
     OptimizerHistory,
     What,
     log_of,
-    trained,
+    union,
 )
 
 
@@ -74,12 +72,19 @@ class Histories:
         self._cut()
         self.updates = [round_ for round_ in self.rounds if round_.is_applied]
         self.applied = union(round_.parameters for round_ in self.updates)
-        self.trained = trained(facts) | self.applied
-        """Those that anything updated, also in steps that were skipped."""
+        # Under ZeRO, steps apply gradients that no pass filled, and the real ones are read.
+        filled = self.touched("backward")
+        steps = (e for e in self.log.events if e.what == "step" and "empty" not in e.traits)
+        has_masters = (moved := union(step.parameters for step in steps)) and not moved & filled
+        self.mastered = filled & self.touched("read", "taken") if has_masters else 0
+        """The parameters whose gradients may go to master copies."""
+        by_optimizers = union(history.applied for history in self.optimizers.values())
+        self.trained = by_optimizers | self.log.written | self.mastered | self.applied
+        """The parameters that anything updated, also in steps that were skipped."""
 
-    def touched(self, what: What) -> int:
+    def touched(self, *what: What) -> int:
         """Return the parameters to which something happened at least once."""
-        return union(event.parameters for event in self.log.events if event.what == what)
+        return union(event.parameters for event in self.log.events if event.what in what)
 
     def optimizer(self, event: Event) -> OptimizerHistory | None:
         """Return the optimizer of a step, or None for any other event."""
@@ -137,7 +142,3 @@ def histories(recording: Recording) -> Histories:
     if (known := _KNOWN.get(recording)) is None or known.log is not log_of(recording.facts):
         known = _KNOWN[recording] = Histories(recording.facts)
     return known
-
-
-def union(masks: Iterable[int]) -> int:
-    return reduce(or_, masks, 0)

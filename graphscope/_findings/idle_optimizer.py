@@ -20,7 +20,11 @@ def find(recording: Recording) -> Iterator[Finding]:
     for optimizer in run.optimizers.values():
         parameters = run.log.among(optimizer.parameters)
         is_frozen = not (optimizer.trainable or optimizer.parameters & run.log.reached)
-        if optimizer.updates < _FEWEST_STEPS or optimizer.applied or not (is_frozen and parameters):
+        if (
+            optimizer.watched_updates < _FEWEST_STEPS
+            or optimizer.applied
+            or not (is_frozen and parameters)
+        ):
             continue
         freezes = [e for e in run.log.events if e.what == "frozen"]
         frozen_at = [e.location for e in freezes if e.parameters & optimizer.parameters]
@@ -34,7 +38,7 @@ def find(recording: Recording) -> Iterator[Finding]:
             "call requires_grad_(True) on them, or build the optimizer from the weights that "
             "should learn.",
             places(*frozen_at[-1:], optimizer.built_at, optimizer.stepped_at),
-            f"It stepped {optimizer.updates:,} times without a gradient."
+            f"It was seen to step {optimizer.watched_updates:,} times without a gradient."
             + " No weight was updated." * is_alone,
             names(parameters),
         )

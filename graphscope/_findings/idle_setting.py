@@ -65,7 +65,7 @@ def _schedule(optimizer: OptimizerHistory, epochs: int) -> Iterator[Finding]:
     peak = max((noted.rate for noted in group.rates), default=0)
     faded = updates_below(_FADED * peak, group, optimizer)
     fix = "check whether its length counts batches or epochs, and step it once for each of those."
-    if not schedule.steps and epochs >= _FEWEST_EPOCHS:
+    if not schedule.steps and optimizer.watched_updates == updates and epochs >= _FEWEST_EPOCHS:
         message, fix = "the schedule never takes effect", "call the scheduler's step()."
         why = f"The scheduler did not step in {epochs:,} epochs."
     elif 2 * faded > updates and not updates_below(NO_RATE, group, optimizer):

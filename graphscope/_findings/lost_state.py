@@ -9,8 +9,8 @@ from graphscope._data.curves import Curve
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
 from graphscope._data.recording import Recording
-from graphscope._data.training import Event, OptimizerHistory
-from graphscope._findings.histories import Histories, histories, union
+from graphscope._data.training import Event, OptimizerHistory, union
+from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import FORWARD
 from graphscope._findings.phrases import at, names, places, subject
 

@@ -9,9 +9,9 @@ import numpy as np
 from graphscope._data.facts import Parameter, Rounding
 from graphscope._data.finding import Finding
 from graphscope._data.recording import Recording
-from graphscope._data.training import NO_RATE, OptimizerHistory, Schedule, updates_below
+from graphscope._data.training import NO_RATE, OptimizerHistory, Schedule, union, updates_below
 from graphscope._findings.gradient_paths import Gradients, measured_steps
-from graphscope._findings.histories import Histories, histories, union
+from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import BACKWARD, FORWARD, GRADIENTS, RUN, STEPS, UPDATE
 from graphscope._findings.phrases import names, places, subject
 from graphscope._findings.sightings import Mistake, Sighting, gathered

@@ -259,7 +259,7 @@ def _lead_up(bad: NonFiniteStep) -> str:
     if len(shown) < 2:
         return ""
     rows = {
-        "scaled loss" if bad.scaled else "loss": [norms.loss for norms in shown],
+        "loss": [norms.loss for norms in shown],
         "gradient norm": [norms.gradient for norms in shown],
         "weight norm": [norms.weights for norms in shown],
     }

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
-from graphscope._data.training import Event
+from graphscope._data.training import Event, union
 from graphscope._data.words import plural
-from graphscope._findings.histories import Histories, union
+from graphscope._findings.histories import Histories
 from graphscope._findings.phrases import names, places, subject
 
 

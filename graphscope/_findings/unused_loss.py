@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from graphscope._data.facts import Parameter
 from graphscope._data.finding import Finding
 from graphscope._data.recording import Recording
-from graphscope._data.training import Losses
-from graphscope._findings.histories import Histories, histories, union
+from graphscope._data.training import Losses, union
+from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import FORWARD
 from graphscope._findings.phrases import names, places, subject
 

@@ -10,8 +10,9 @@ from graphscope._data.facts import Parameter
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
 from graphscope._data.recording import Recording
-from graphscope._data.training import Losses, log_of, through_masters
+from graphscope._data.training import Losses, log_of
 from graphscope._findings.graph_cut import cut_off
+from graphscope._findings.histories import histories
 from graphscope._findings.needs import BACKWARD, UPDATE
 from graphscope._findings.phrases import names, places, subject, verb
 
@@ -95,7 +96,7 @@ def find(recording: Recording) -> Iterator[Finding]:
         p for p in everyone if not (p.reached or p.follows or p in explained or 0 in p.shape)
     ]
     unheld = [p for p in everyone if p.kept_gradient and not (p.optimizer or p.written)]
-    if through_masters(recording.facts):
+    if histories(recording).mastered:
         unheld = []
 
     orphans = [p for p in starved if p.optimizer == "stepped" and p.holder is None]

@@ -7,8 +7,8 @@ from itertools import chain
 from graphscope._data.facts import NonFiniteStep
 from graphscope._data.finding import Finding
 from graphscope._data.recording import Recording
-from graphscope._data.training import NOBODY, Event, OptimizerHistory
-from graphscope._findings.histories import Histories, Round, histories, union
+from graphscope._data.training import NOBODY, Event, OptimizerHistory, union
+from graphscope._findings.histories import Histories, Round, histories
 from graphscope._findings.needs import BACKWARD, FORWARD, RUN, STEPS, UPDATE
 from graphscope._findings.sightings import Mistake, Sighting, gathered
 

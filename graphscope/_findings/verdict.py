@@ -1,13 +1,14 @@
-"""What a check saw of a run, and whether that is enough for the run to pass."""
+"""Sums up what a check saw of a run, and says whether that is enough for the run to pass."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphscope._data.check import FEWEST_UPDATES, Seen, ShortenedEpochs, UpdateCount
+from graphscope._data.check import FEWEST_UPDATES, Seen, ShortenedEpochs
 from graphscope._data.ranks import MERGED
 from graphscope._data.recording import Recording, why_incomplete
-from graphscope._data.training import never_trained
+from graphscope._data.training import OptimizerHistory
 from graphscope._data.words import plural
+from graphscope._findings.histories import histories
 
 
 class Doubt(NamedTuple):
@@ -26,15 +27,33 @@ def doubt_about(recordings: Sequence[Recording], limit: str | None = None) -> Do
     if not passes:
         return Doubt("no backward pass ran", "See that the program trains, and calls backward().")
     advice = f"Raise {limit}." if limit else "Let the program train for longer."
-    uses = [use for each in recordings for use in each.facts.of(UpdateCount)]
-    for use in uses:
-        if use.updates < FEWEST_UPDATES:
-            which = f"the {use.name}" + (f" built at {use.location}" if use.location else "")
-            made = f"only {plural(use.updates, 'update')}" if use.updates else "no update"
-            return Doubt(f"{which} made {made}, and a verdict takes {FEWEST_UPDATES}", advice)
+    for optimizers in (each.facts.of(OptimizerHistory) for each in recordings):
+        for each in optimizers:
+            if each.is_current and (updates := _fewest_updates(each, optimizers)) < FEWEST_UPDATES:
+                which = f"the {each.kind}" + (f" built at {each.built_at}" if each.built_at else "")
+                made = f"only {plural(updates, 'update')}" if updates else "no update"
+                return Doubt(f"{which} made {made}, and a verdict takes {FEWEST_UPDATES}", advice)
     if limit and passes < FEWEST_UPDATES:
         return Doubt(f"only {plural(passes, 'backward pass', 'backward passes')} ran", advice)
     return None
+
+
+def _fewest_updates(optimizer: OptimizerHistory, everyone: Sequence[OptimizerHistory]) -> int:
+    """Count the updates of an optimizer's least updated weight.
+
+    A wrapper, as for sharpness-aware training, has another optimizer step its weights, and an inner
+    loop builds a new one each time. One step of L-BFGS counts as often as it ran its closure.
+    """
+    gone = [o for o in everyone if not o.is_current and o.built_at == optimizer.built_at]
+    weights = [1 << n for n in range(optimizer.parameters.bit_length())]
+    return min(
+        (
+            sum(max(o.updates, o.closures) for o in everyone if o.parameters & bit or o in gone)
+            for bit in weights
+            if bit & optimizer.parameters
+        ),
+        default=FEWEST_UPDATES,
+    )
 
 
 def seen_in(recordings: Sequence[Recording]) -> Seen:
@@ -65,7 +84,7 @@ def _untrained(recordings: Sequence[Recording]) -> tuple[str, ...]:
     if not measured:
         return ()
     # A weight may have been unfrozen only for steps that were watched lightly.
-    idle = {parameter.name for each in recordings for parameter in never_trained(each.facts)}
+    idle = {p.name for run in map(histories, recordings) for p in run.log.among(~run.trained)}
     moved |= dict.fromkeys(moved.keys() - measured - idle, True)
     learning = {part for name in moved if moved[name] for part in _parts(name)}
     still = (name for name in moved if name not in learning)

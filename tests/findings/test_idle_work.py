@@ -5,10 +5,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from graphscope._data.training import OptimizerHistory, never_trained
+from graphscope._data.training import OptimizerHistory
+from graphscope._findings.histories import histories
 from tests.findings.learner import Learner, recorded, told
 
 # ruff: noqa: F841, RUF059, B018
+
+
+def never_trained(recording):
+    run = histories(recording)
+    return [parameter.name for parameter in run.log.among(~run.trained) if parameter.name]
 
 
 def never_added(run):
@@ -270,7 +276,7 @@ def test_updates_are_counted_in_skipped_steps_too(options):
 
     rec = recorded(program, **options)
     assert [(o.kind, o.updates) for o in rec.facts.of(OptimizerHistory)] == [("Adam", 12)]
-    assert [p.name for p in never_trained(rec.facts)] == ["1.weight", "1.bias"]
+    assert never_trained(rec) == ["1.weight", "1.bias"]
     assert not rec.findings
 
 
@@ -290,7 +296,7 @@ def test_flat_master_weights_train_the_model():
             run.model.zero_grad()
 
     rec = recorded(program)
-    assert (rec.findings, never_trained(rec.facts)) == ([], [])
+    assert (rec.findings, never_trained(rec)) == ([], [])
 
 
 def test_a_generator_may_collect_two_losses_when_it_and_an_encoder_feed_each_other():

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
 from graphscope._capture.devices import Marks, Readout, is_capturing
-from graphscope._capture.events import Backward, Context, Probe
+from graphscope._capture.events import Backward, Context, Pass, Probe
 from graphscope._capture.progress import Batch, Epoch
 from graphscope._capture.step_draft import StepDraft
 from graphscope._data.curves import Curve, CurveName, OddLoss
@@ -136,15 +136,17 @@ class Curves(Probe):
         self._series: defaultdict[CurveName, Series] = defaultdict(Series)
         self._ranges: defaultdict[Hashable, _Range] = defaultdict(_Range)
         self._odd: list[OddLoss] = []
-        self._losses: dict[int, float] = {}
+        self.losses: dict[int, float] = {}
         """Those of the recorded steps that are not finished yet."""
         self._unread: deque[tuple[_Origin, Readout[None], Marks]] = deque(maxlen=_MOST_UNREAD)
+        self.scale: Tensor | None = None
+        """What a `GradScaler` has multiplied the loss of the latest backward by."""
         self._scale: Tensor | None = None
         self._indices: Sequence[Any] = ()
         self._latest_step = self._last_merged_step = -1
 
     def finish(self) -> None:
-        self._scale = None
+        self.scale = self._scale = None
 
     def batch_loaded(self, epoch: Epoch, batch: Batch) -> None:
         self._indices = batch.indices or ()
@@ -156,7 +158,8 @@ class Curves(Probe):
 
     def backward_called(self, backward: Backward, roots: Sequence[object]) -> None:
         scale, self._scale, self._latest_step = self._scale, None, backward.step
-        losses = [root for root in roots if _is_loss(root)]
+        self.scale = scale
+        losses = [root for root in roots if is_loss(root)]
         if not losses or len(losses) < len(roots) or is_capturing():
             return
         origin = _Origin(backward, self.context.loop.iteration, self._indices)
@@ -176,6 +179,11 @@ class Curves(Probe):
         readout.send(marks)
         self._unread.append((origin, readout, marks))
         self._read_arrived()
+
+    def before_pass(self, run: Pass) -> None:
+        """Keep the step from being finished before its loss has arrived."""
+        if self._unread and not (run.outer or run.is_captured):
+            run.draft.marks.follow(self._unread[-1][2])
 
     def optimizer_called(self, optimizer: Optimizer) -> None:
         rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
@@ -198,10 +206,10 @@ class Curves(Probe):
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
         if device_is_done:
             self._read_arrived()
-        return replace(step, loss=self._losses.get(step.index))
+        return replace(step, loss=self.losses.get(step.index))
 
     def step_finished(self, step: Step, draft: StepDraft) -> None:
-        self._losses = {index: loss for index, loss in self._losses.items() if index > step.index}
+        self.losses = {index: loss for index, loss in self.losses.items() if index > step.index}
         if self.context.options.gradients and step.iteration is not None:
             norm = joint_norm(step.parameter_columns.gradient_norm)
             if norm is not None:
@@ -235,10 +243,10 @@ class Curves(Probe):
                 self._odd.append(OddLoss(step, loss, usual, location, tuple(indices)))
                 self.context.send(Probe.odd_loss, self._odd[-1])
         if self.context.wants(step):
-            self._losses[step] = self._losses.get(step, 0.0) + loss
+            self.losses[step] = self.losses.get(step, 0.0) + loss
 
 
-def _is_loss(root: object) -> bool:
+def is_loss(root: object) -> bool:
     """Return whether a root of backward is one real number that can be read."""
     return (
         isinstance(root, Tensor)

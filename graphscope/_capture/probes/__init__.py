@@ -19,7 +19,7 @@ from graphscope._capture.probes.host_reads import HostReads
 from graphscope._capture.probes.leaks import Leaks
 from graphscope._capture.probes.loss_inputs import LossInputs, SoftmaxAxes
 from graphscope._capture.probes.memory import LiveMemory
-from graphscope._capture.probes.non_finite import MaskedGradients, NonFinite
+from graphscope._capture.probes.non_finite import NonFinite
 from graphscope._capture.probes.operations import Operations
 from graphscope._capture.probes.overwrites import Overwrites
 from graphscope._capture.probes.parameters import ParameterStates
@@ -29,7 +29,6 @@ from graphscope._capture.probes.recomputation import Recomputation
 from graphscope._capture.probes.rounding import Averages, RoundedUpdates
 from graphscope._capture.probes.sparse_tables import SparseTables
 from graphscope._capture.probes.term_gradients import TermGradients
-from graphscope._capture.probes.update_counts import UpdateCounts
 from graphscope._capture.probes.views import LoneViews
 from graphscope._capture.probes.wrappers import Wrappers
 from graphscope._capture.provenance.tracker import ProvenanceTracker
@@ -72,7 +71,6 @@ PROBES: list[type[Probe]] = [
     Broadcasts,
     CallSites,
     LossInputs,
-    UpdateCounts,
     SoftmaxAxes,
     SigmoidResults,
     Overwrites,
@@ -90,7 +88,6 @@ PROBES: list[type[Probe]] = [
     ParameterStates,
     Flow,
     TermGradients,
-    MaskedGradients,
     NonFinite,
     Profiler,
     Operations,

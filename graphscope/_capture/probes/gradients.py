@@ -1,12 +1,12 @@
-"""Each node's gradient norm, and whether its gradients are finite."""
+"""Measures each node's gradient: its norm, whether it is finite, and whether a mask zeroed some."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import compress
 
 import numpy as np
-import torch
+from torch import Tensor, float32, float64
 
 from graphscope._capture import torch_private
 from graphscope._capture.devices import Readout
@@ -14,20 +14,36 @@ from graphscope._capture.events import Context, Gradients, Pass, Probe
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import finite_if_all_are, host_norm, norm, real_parts
 from graphscope._data.column import Floats
+from graphscope._data.facts import Masked
+from graphscope._data.non_finite import first_bad_node
 from graphscope._data.ops import having
 from graphscope._data.options import Options
 from graphscope._data.step import Step, with_measures
 
-_WIDE = (torch.float32, torch.float64)
-_RESHAPES = having("reshapes")
+_RESHAPES, _MASKS = having("reshapes"), having("masks")
 
 
-class _Norms:
+class _ByRow(Readout[int]):
+    """Numbers for the rows of a step: some come from a device, and some were read at once."""
+
     def __init__(self) -> None:
-        self.received: Readout[int] = Readout()
-        self.finite: Readout[int] = Readout()
-        self.host_norms: list[tuple[int, float]] = []
-        self.host_finite: list[tuple[int, bool]] = []
+        super().__init__()
+        self.on_host: list[tuple[int, float]] = []
+
+    def read(self) -> Iterator[tuple[list[int], Floats]]:
+        yield from super().read()
+        yield [row for row, _ in self.on_host], np.array([value for _, value in self.on_host])
+
+
+class _Measured:
+    """What was measured in one step."""
+
+    def __init__(self) -> None:
+        self.received = _ByRow()
+        self.checks = _ByRow()
+        """For what a node passed on: NaN if it held one, else infinity if it held one."""
+        self.unmasked: Readout[tuple[int, int]] = Readout()
+        """By a mask's row and input, whether it sent no zero there."""
 
 
 class _Handovers:
@@ -40,10 +56,12 @@ class _Handovers:
         self.receiver = dict(zip(zip(target, slot, strict=True), source, strict=True))
         """By node and slot, the node that gets its gradient from there alone."""
         self.sent: dict[int, tuple[tuple[int, int, int], float]] = {}
-        self.views = run.graph.kinds_of(_RESHAPES)
+        self.views, self.masks = run.graph.kinds_of(_RESHAPES), run.graph.kinds_of(_MASKS)
 
 
 class GradientNorms(Probe):
+    """Fills the nodes' `gradient_norm` and `finite`."""
+
     gives = "gradient norms"
 
     def __init__(self, context: Context) -> None:
@@ -60,87 +78,99 @@ class GradientNorms(Probe):
     def gradient(self, run: Pass, position: int, received: Gradients, passed_on: Gradients) -> None:
         if run.is_captured:
             return
-        norms, row = run.draft.of(_Norms), int(run.rows[position])
-        if all(map(_is_on_host, received)) and all(map(_is_on_host, passed_on)):
-            with suppress(RuntimeError), torch_private.as_plain_arithmetic():
-                self._measure_on_host(run, position, received, passed_on)
-            return
+        measured, row = run.draft.of(_Measured), run.rows.item(position)
         with suppress(RuntimeError):  # A gradient that cannot be measured stays unknown.
-            incoming = real_parts(received)
-            checked = incoming if position in run.leaves else real_parts(passed_on)
-            with torch_private.without_dispatch():
-                for part in incoming:
-                    norms.received.add(row, norm(part))
-                for part in checked:
-                    norms.finite.add(row, finite_if_all_are(part))
+            if all(map(_is_on_host, received)) and all(map(_is_on_host, passed_on)):
+                with torch_private.as_plain_arithmetic():
+                    self._measure_on_host(run, position, received, passed_on)
+            else:
+                incoming = real_parts(received)
+                checked = incoming if position in run.leaves else real_parts(passed_on)
+                with torch_private.without_dispatch():
+                    for part in incoming:
+                        measured.received.add(row, norm(part))
+                    for part in checked:
+                        measured.checks.add(row, finite_if_all_are(part))
+            if type(run.graph.nodes[position]) in self._handovers[id(run)].masks:
+                for slot, gradient in enumerate(passed_on):
+                    for part in real_parts([gradient]):
+                        with torch_private.without_dispatch():
+                            measured.unmasked.add((row, slot), part.all())
 
     def _measure_on_host(
         self, run: Pass, position: int, received: Gradients, passed_on: Gradients
     ) -> None:
-        """Here a number can be looked at at once, and a finite norm shows that all is finite."""
-        norms, row = run.draft.of(_Norms), run.rows.item(position)
+        """Measure where a number can be looked at at once, so a finite norm saves the check."""
+        measured, row = run.draft.of(_Measured), run.rows.item(position)
         handovers, size = self._handovers[id(run)], math.nan
         for part in received:
             if part is not None:
                 identity, size = handovers.sent.pop(position, (None, 0.0))
                 size = size if identity == _identity(part) else host_norm(part)
-                norms.host_norms.append((row, size))
+                measured.received.on_host.append((row, size))
                 if position in run.leaves:
-                    norms.host_finite.append((row, _is_finite(part, size)))
+                    measured.checks.on_host.append((row, _check(part, size)))
         is_view = type(run.graph.nodes[position]) in handovers.views
         for slot, part in enumerate(passed_on):
             if part is not None:
                 size = size if is_view else host_norm(part)
-                norms.host_finite.append((row, _is_finite(part, size)))
+                measured.checks.on_host.append((row, _check(part, size)))
                 if (receiver := handovers.receiver.get((position, slot))) is not None:
                     handovers.sent[receiver] = _identity(part), size
 
     def after_pass(self, run: Pass) -> None:
         self._handovers.pop(id(run), None)
         if not run.outer:
-            norms = run.draft.of(_Norms)
-            norms.received.send(run.draft.marks)
-            norms.finite.send(run.draft.marks)
+            for numbers in vars(run.draft.of(_Measured)).values():
+                numbers.send(run.draft.marks)
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
         if not device_is_done:
             return step
-        norms = draft.of(_Norms)
+        measured = draft.of(_Measured)
         sizes, finite = np.full((2, len(step.nodes)), np.nan)
-        for rows, values in (*norms.received.read(), *_columns(norms.host_norms)):
+        for rows, values in measured.received.read():
             sizes[rows] = np.nan_to_num(sizes[rows], posinf=np.inf)
             np.hypot.at(sizes, rows, np.where(np.isnan(values), np.inf, values))
-        for rows, values in norms.finite.read():
+        for rows, values in measured.checks.read():
             np.fmin.at(finite, rows, np.isfinite(values))
-        for rows, values in _columns(norms.host_finite):
-            np.fmin.at(finite, rows, values)
         return with_measures(step, {"gradient_norm": sizes, "finite": finite})
 
 
-def nan_on_device(draft: StepDraft) -> list[int]:
-    """The rows of the nodes that passed on NaN there. The device must be done."""
-    readings = draft.of(_Norms).finite.read()
-    return [row for rows, values in readings for row in compress(rows, np.isnan(values))]
+def mask_behind_nan(step: Step, draft: StepDraft) -> tuple[Masked, ...]:
+    """Find the mask that sent zeros to the node that first made NaN. The device must be done.
+
+    An infinite slope makes NaN only of a zero, and an infinity of anything else.
+    """
+    measured, culprit = draft.of(_Measured), first_bad_node(step.nodes)
+    nans = (compress(rows, np.isnan(values)) for rows, values in measured.checks.read())
+    if not (culprit and any(culprit.index in rows for rows in nans)):
+        return ()
+    masks = {key for keys, sent in measured.unmasked.read() for key in compress(keys, sent == 0)}
+    edges, reached = step.nodes.structure.edges, {culprit.index}
+    columns = edges.source.tolist(), edges.target.tolist(), edges.slot.tolist()
+    for source, target, slot in zip(*columns, strict=True):
+        if source in reached:
+            if (target, slot) in masks:
+                return (Masked(culprit.index, target),)
+            reached.add(target)
+    return ()
 
 
-def _columns(pairs: Sequence[tuple[int, float]]) -> Iterator[tuple[list[int], Floats]]:
-    if pairs:
-        yield [row for row, _ in pairs], np.array([value for _, value in pairs], float)
-
-
-def _is_on_host(gradient: torch.Tensor | None) -> bool:
+def _is_on_host(gradient: Tensor | None) -> bool:
     return gradient is None or (
         gradient.is_cpu
-        and gradient.dtype in _WIDE
+        and gradient.dtype in (float32, float64)
         and torch_private.is_plain(gradient)
         and gradient.numel() > 0
     )
 
 
-def _identity(gradient: torch.Tensor) -> tuple[int, int, int]:
-    """A hook between two nodes changes one of these, if it changes the gradient."""
+def _identity(gradient: Tensor) -> tuple[int, int, int]:
+    """Return three numbers, of which one changes if a hook between two nodes edits the gradient."""
     return gradient.data_ptr(), gradient.numel(), torch_private.versions([gradient])[0]
 
 
-def _is_finite(values: torch.Tensor, size: float) -> bool:
-    return math.isfinite(size) or math.isfinite(finite_if_all_are(values).item())
+def _check(values: Tensor, size: float) -> float:
+    """Return a number that is finite if all values are. Their norm, `size`, may have overflowed."""
+    return size if math.isfinite(size) else finite_if_all_are(values).item()

@@ -113,7 +113,7 @@ class Leaks(Probe):
         alive = self._alive()
         origins = [origin for origin, _ in alive]
         unawaited = [origin for origin in origins if origin.location not in self._awaited]
-        updates = max(self._optimizers.updates.values(), default=0)
+        updates = max((optimizer.updates for optimizer in self._optimizers), default=0)
         for series, (count, locations) in (
             (self._chain, _chain(origins)),
             (self._pile, _pile(unawaited)),
@@ -147,7 +147,7 @@ class Leaks(Probe):
             chained=chained,
             locations=tuple(filter(None, series.locations)),
             steps=series.peak,
-            updates=series.updates if self._optimizers.updates else None,
+            updates=series.updates if any(o.updates for o in self._optimizers) else None,
             was_reset=series.was_reset,
             still_growing=not series.stalled or series.peak >= 16,
             retained_at=self._retained_at if chained else None,

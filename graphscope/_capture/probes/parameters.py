@@ -7,28 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
 from graphscope._capture.devices import Readout, is_capturing
 from graphscope._capture.events import Context, Pass, Probe
 from graphscope._capture.graph.names import ParameterName
+from graphscope._capture.loop.curves import Curves
 from graphscope._capture.provenance.optimizers import held_by
 from graphscope._capture.provenance.records import bits
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import norm, real_parts, sample
 from graphscope._capture.torch_private import gradient_of
 from graphscope._capture.updates.log import Log
-from graphscope._capture.updates.optimizers import Optimizers
 from graphscope._data.parameters import ListedParameter, ParameterColumns
 from graphscope._data.step import Step
-
-
-class _Before(NamedTuple):
-    sample: Tensor
-    stands_for: float
-    """How many elements of the weight each one of the sample stands for."""
 
 
 @dataclass
@@ -37,7 +30,8 @@ class _Measured:
 
     listed: tuple[ListedParameter, ...] = ()
     rows: dict[int, int] = field(default_factory=dict)
-    before: dict[int, _Before] = field(default_factory=dict)
+    before: dict[int, tuple[Tensor, float]] = field(default_factory=dict)
+    """A sample of each weight, with the factor from the sample's norm to that of the whole."""
     reached: set[int] = field(default_factory=set)
     stepped: set[int] = field(default_factory=set)
     numbers: Readout[tuple[str, int, float]] = field(default_factory=Readout)
@@ -55,23 +49,24 @@ class _Row(NamedTuple):
 
 
 class ParameterStates(Probe):
-    gives = "`Step.parameters`"
-    needs = (Log, Optimizers)
+    """Fills `Step.parameters`. The list is made anew only when the model has changed."""
 
-    def __init__(self, context: Context, log: Log, optimizers: Optimizers) -> None:
+    gives = "`Step.parameters`"
+    needs = (Log, Curves)
+
+    def __init__(self, context: Context, log: Log, curves: Curves) -> None:
         super().__init__(context)
-        self._log, self._optimizers = log, optimizers
+        self._table, self._curves = log.table, curves
         self._found: list[_Row] = []
         self._listed: tuple[ListedParameter, ...] = ()
         self._rows: dict[int, int] = {}
         self._found_from: object = None
         self._listed_from: object = None
         self._draft: StepDraft | None = None
-        self._scale: Tensor | None = None
 
     def finish(self) -> None:
         self._found = []
-        self._draft = self._scale = self._listed_from = None
+        self._draft = self._listed_from = None
 
     def step_began(self, draft: StepDraft | None) -> None:
         self._draft = None
@@ -79,11 +74,6 @@ class ParameterStates(Probe):
     def before_update(self, optimizer: Optimizer) -> None:
         if self._draft is not None and self.context.options.gradients:
             self._draft.of(_Measured).stepped.update(map(id, held_by(optimizer)))
-
-    def loss_scaled(self, scaler: GradScaler) -> None:
-        if self.context.options.gradients and not is_capturing():
-            with torch_private.without_dispatch():
-                self._scale = torch_private.scale_of(scaler)
 
     def before_pass(self, run: Pass) -> None:
         if self._draft is not run.draft:  # The model may be gone by the time that the step closes.
@@ -95,33 +85,29 @@ class ParameterStates(Probe):
         if run.trains:
             measured.reached.update(map(id, run.leaves.values()))
         if not measured.before:  # Now, since a hook may update weights during the pass.
-            with torch.no_grad():
-                for key, weight in self._alive().items():
-                    may_change = weight.requires_grad or gradient_of(weight) is not None
-                    if may_change and (values := values_of(weight)) is not None:
-                        with torch_private.without_dispatch():
-                            kept = sample(values).clone()
-                        measured.before[key] = _Before(kept, values.numel() / kept.numel())
+            for key, weight in self._alive().items():
+                may_change = weight.requires_grad or gradient_of(weight) is not None
+                if may_change and (values := values_of(weight)) is not None:
+                    with torch_private.without_dispatch():
+                        kept = sample(values).clone()
+                    measured.before[key] = kept, math.sqrt(values.numel() / kept.numel())
 
     def after_pass(self, run: Pass) -> None:
         if run.outer or run.is_captured or not (run.trains and self.context.options.gradients):
             return
-        measured, (scale, self._scale) = run.draft.of(_Measured), (self._scale, None)
-        if scale is not None:
-            measured.numbers.add(("scale", 0, 1), scale)
-        with torch.no_grad():
-            for key, weight in self._alive().items():
-                if (
-                    key in measured.reached
-                    and (values := values_of(gradient_of(weight))) is not None
-                ):
-                    # A sparse gradient leaves out the rows that are zero.
-                    stored = values.numel() / weight.numel() if weight.grad.is_sparse else 1  # type: ignore[union-attr]
-                    with torch_private.without_dispatch():
-                        some = sample(values)
-                        measured.numbers.add(("gradient", key, 1), norm(values))
-                        share = stored / some.numel()
-                        measured.numbers.add(("nonzero", key, share), some.count_nonzero())
+        measured = run.draft.of(_Measured)
+        if self._curves.scale is not None:
+            measured.numbers.add(("scale", 0, 1), self._curves.scale)
+        for key, weight in self._alive().items():
+            if key in measured.reached and (values := values_of(gradient_of(weight))) is not None:
+                # A sparse gradient leaves out the rows that are zero.
+                stored = values.numel() / weight.numel() if weight.grad.is_sparse else 1  # type: ignore[union-attr]
+                with torch.no_grad(), torch_private.without_dispatch():
+                    some = sample(values)
+                    measured.numbers.add(("gradient", key, 1), norm(values))
+                    measured.numbers.add(
+                        ("nonzero", key, stored / some.numel()), some.count_nonzero()
+                    )
         measured.numbers.send(run.draft.marks)
 
     def step_closed(self, draft: StepDraft, is_last: bool) -> None:
@@ -132,15 +118,13 @@ class ParameterStates(Probe):
         before, measured.before = measured.before, {}
         if not before or is_capturing():
             return
-        with torch.no_grad():
-            for key, weight in self._alive().items():
-                if key in before and (values := values_of(weight)) is not None:
-                    with torch_private.without_dispatch():
-                        old, new = before[key].sample, sample(values)
-                        if (old.shape, old.device) == (new.shape, new.device):
-                            factor = math.sqrt(before[key].stands_for)
-                            measured.numbers.add(("weight", key, factor), norm(old))
-                            measured.numbers.add(("update", key, factor), norm(old.sub_(new)))
+        for key, weight in self._alive().items():
+            if key in before and (values := values_of(weight)) is not None:
+                with torch_private.without_dispatch():
+                    (old, factor), new = before[key], sample(values)
+                    if (old.shape, old.device) == (new.shape, new.device):
+                        measured.numbers.add(("weight", key, factor), norm(old))
+                        measured.numbers.add(("update", key, factor), norm(old.sub_(new)))
         measured.numbers.send(draft.marks)
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
@@ -164,15 +148,17 @@ class ParameterStates(Probe):
         source = names.adopted, [(key, tensor.requires_grad) for key, tensor in alive.items()]
         if source != self._found_from:
             self._found_from, self._listed_from = source, None
+            # A name stands for the tensor that its module holds now, so replaced ones come first.
+            named = sorted(names.parameters.items(), key=lambda item: not item[1].was_replaced)
             self._found = [
-                _Row(key, names.parameters[key], self._log.behind(t), _elements(t), t.requires_grad)
-                for key in _current_last(names.parameters)
+                _Row(key, name, self._table.behind(t), _elements(t), t.requires_grad)
+                for key, name in named
                 if (t := alive.get(key)) is not None
             ]
 
     def _list(self, measured: _Measured) -> None:
         """Give the step its list, which it shares with the last one if nothing has changed."""
-        histories = self._optimizers.histories
+        histories = self._table.optimizers
         source = self.context.names.renamings, [history.parameters for history in histories]
         if source != self._listed_from:
             self._listed_from = source
@@ -191,11 +177,6 @@ def _elements(weight: Tensor) -> int:
     return 0 if torch.nn.parameter.is_lazy(weight) else weight.numel()
 
 
-def _current_last(named: dict[int, ParameterName]) -> list[int]:
-    """A name stands for the tensor that its module holds now, not for one that was replaced."""
-    return sorted(named, key=lambda key: not named[key].was_replaced)
-
-
 def _columns(measured: _Measured, step: Step) -> ParameterColumns:
     columns = {
         name: np.full(len(measured.listed), np.nan)
@@ -212,8 +193,8 @@ def _columns(measured: _Measured, step: Step) -> ParameterColumns:
                 )
     gradient, update = columns["gradient"], columns["update"]
     # A hook may have cleared `.grad` before the pass was over.
-    cleared = [row for key, row in measured.rows.items() if key in measured.reached]
-    if cleared := [row for row in cleared if math.isnan(gradient[row])]:
+    reached = [row for key, row in measured.rows.items() if key in measured.reached]
+    if cleared := [row for row in reached if math.isnan(gradient[row])]:
         names = step.nodes.structure.parameter.tolist()
         received = dict(zip(names, step.nodes.measures.gradient_norm.tolist(), strict=True))
         gradient[cleared] = [received.get(measured.listed[row].name, np.nan) for row in cleared]

@@ -1,4 +1,4 @@
-"""How much gradient each added term of the loss sends, up to where it meets another term.
+"""Measures the gradient that each added term of the loss sends, up to where it meets another term.
 
 Behind that point the engine carries only their sum, and to part it would take a backward pass for
 each term.
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch.amp import GradScaler
 
 from graphscope._capture import torch_private
-from graphscope._capture.devices import Readout, is_capturing
+from graphscope._capture.devices import Readout
 from graphscope._capture.events import Context, Gradients, Pass, Probe
 from graphscope._capture.graph import node_facts
 from graphscope._capture.graph.walk import root_nodes
+from graphscope._capture.loop.curves import Curves
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import norm, real_parts
 from graphscope._data.ops import bare_name, having
@@ -49,13 +49,13 @@ class _Plan:
 
     terms: list[tuple[int, int]]
     """The row that each is named after, and how many summands it stands for."""
-    sends: dict[int, list[tuple[int, int, _Place]]]
+    sends: dict[int, list[tuple[int, int, _Place]]] = field(default_factory=dict)
     """By position: the slots whose gradient is one term's alone, with that term and its place."""
-    outputs: dict[int, set[int]]
+    outputs: dict[int, set[int]] = field(default_factory=dict)
     """The places, by position."""
-    rows: dict[int, int]
-    leaves: set[int]
-    missing: Counter[tuple[int, _Place]]
+    rows: dict[int, int] = field(default_factory=dict)
+    """The rows of the places that are no leaves, by position."""
+    missing: Counter[tuple[int, _Place]] = field(default_factory=Counter)
     """How many of a term's gradients have yet to reach a place. They may cancel each other."""
     partial: dict[tuple[int, _Place], list[Tensor]] = field(default_factory=dict)
     norms: Readout[tuple[int | None, _Place | None]] = field(default_factory=Readout)
@@ -69,33 +69,26 @@ class _Passes:
 
 
 class TermGradients(Probe):
-    gives = "`Step.loss_terms`"
+    """Fills `Step.loss_terms`."""
 
-    def __init__(self, context: Context) -> None:
+    gives = "`Step.loss_terms`"
+    needs = (Curves,)
+
+    def __init__(self, context: Context, curves: Curves) -> None:
         super().__init__(context)
-        self._scale: Tensor | None = None
+        self._curves = curves
 
     @staticmethod
     def is_wanted(options: Options) -> bool:
         return options.gradients
 
-    def finish(self) -> None:
-        self._scale = None
-
-    def loss_scaled(self, scaler: GradScaler) -> None:
-        if not is_capturing():
-            with torch_private.without_dispatch():
-                self._scale = torch_private.scale_of(scaler)
-
     def before_pass(self, run: Pass) -> None:
-        if run.outer or not run.trains:
+        if run.outer or run.is_captured or run.is_compiled or not run.trains:
             return
-        passes, scale, self._scale = run.draft.of(_Passes), self._scale, None
-        if run.is_captured or run.is_compiled or len(passes.done) >= MOST_TERMS // 2:
-            return
-        passes.running = _plan(run)
-        if passes.running and scale is not None:
-            passes.running.norms.add((None, None), scale)
+        passes = run.draft.of(_Passes)
+        passes.running = _plan(run) if len(passes.done) < MOST_TERMS // 2 else None
+        if passes.running and self._curves.scale is not None:
+            passes.running.norms.add((None, None), self._curves.scale)
 
     def gradient(self, run: Pass, position: int, received: Gradients, passed_on: Gradients) -> None:
         if run.outer or (plan := run.draft.of(_Passes).running) is None:
@@ -148,6 +141,7 @@ def _measure(plan: _Plan, key: tuple[int | None, _Place], gradients: Gradients) 
 
 
 def _plan(run: Pass) -> _Plan | None:
+    """Decide what to measure, if the loss is a sum of a few terms."""
     if len(roots := root_nodes(run.roots)) != 1 or len(terms := _terms(run, roots[0])) < 2:
         return None
     graph, rows = run.draft.graph, run.rows.tolist()
@@ -163,24 +157,21 @@ def _plan(run: Pass) -> _Plan | None:
     if not 2 <= len(groups) <= MOST_TERMS:
         return None
     entries = {term.edge: number for number, each in enumerate(groups.values()) for term in each}
-    plan = _Plan(
-        [(rows[each[0].node], len(each)) for each in groups.values()],
-        {}, {}, {}, set(), Counter(),
-    )  # fmt: skip
+    plan = _Plan([(rows[each[0].node], len(each)) for each in groups.values()])
     edges = run.graph.edges
     for edge, number in _last_edges(run, entries):
         source, output = place = int(edges.source[edge]), int(edges.output[edge])
         send = int(edges.slot[edge]), number, place
         plan.sends.setdefault(int(edges.target[edge]), []).append(send)
         plan.outputs.setdefault(source, set()).add(output)
-        plan.rows[source] = rows[source]
+        if source not in run.leaves:
+            plan.rows[source] = rows[source]
         plan.missing[number, place] += 1
-    plan.leaves = run.leaves.keys() & plan.rows
     return plan
 
 
 def _terms(run: Pass, root: torch_private.AutogradNode) -> list[_Term]:
-    """Goes down from the root through sums, and through whatever only scales or reduces them.
+    """List the terms, by going down through sums, and through whatever only scales or reduces them.
 
     Sums of scalars are always taken apart. So are the losses by sample that they are the first
     sum of, but not a sum inside a term.
@@ -218,7 +209,7 @@ def _shape(run: Pass, edge: int) -> tuple[int, ...] | None:
 
 
 def _last_edges(run: Pass, entries: dict[int, int]) -> list[tuple[int, int]]:
-    """The edges, each with its term, on which one term's gradient meets another's.
+    """List the edges, each with its term, on which one term's gradient meets another's.
 
     A term that meets no other is followed to its leaves.
     """
@@ -249,7 +240,7 @@ def _described(plan: _Plan, step: Step) -> list[LossTerm]:
         places = [place for term, place in plan.missing if term == number]
         sent = {place: norms[number, place] for place in places if (number, place) in norms}
         arrived = [norms[None, place] for place in places if (None, place) in norms]
-        inner = [place for place in places if place[0] not in plan.leaves]
+        inner = [place for place in places if place[0] in plan.rows]
         main = max(inner, key=lambda place: sent.get(place, 0), default=None)
         terms.append(
             LossTerm(

@@ -1,271 +1,232 @@
-"""The leaves of a run: who made, used, reached, wrote and optimized each of them."""
+"""The one table of a run's parameters: who made, used, reached, wrote and optimized each of them.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+Each parameter has a bit, so that a set of them is an integer, here and in the training log.
+"""
 
-import torch
-from torch import nn
-from torch.optim import Optimizer
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
 
 from graphscope._capture.graph.names import ModuleName, Names
-from graphscope._capture.provenance.optimizers import Optimizers, held_by
+from graphscope._capture.provenance.optimizers import all_optimizers, held_by
 from graphscope._capture.provenance.records import ANONYMOUS, UNSEEN, Provenance, Provenances, bits
-from graphscope._capture.torch_private import gradient_of, own_parameters
+from graphscope._capture.torch_private import gradient_of, own_parameters, shape_of
 from graphscope._data.facts import Holder, OptimizerState, Parameter
 from graphscope._data.location import Location
+from graphscope._data.training import OptimizerHistory, union
 
+KNOWN = ~(ANONYMOUS | UNSEEN)
+"""All bits that stand for one parameter each."""
 # Programs that make new leaves in every step must not make the masks grow without end.
 _MOST_PARAMETERS = 16_384
 _MOST_PLAIN_LEAVES = 256
 
 
-class _Description(NamedTuple):
-    """A leaf while it was alive. The model may be gone by the time the findings are read."""
-
-    owner: ModuleName | None
-    attribute: str | None
-    holder: Holder | None
-    shape: tuple[int, ...]
-    is_parameter: bool
-    requires_grad: bool
-    in_eval_mode: bool
-
-
 @dataclass
-class _Entry:
+class _Row:
+    """A leaf as it was while it was alive. The model may be gone when the findings are read."""
+
     origin: Provenance
     made_at: Location | None = None
     made_in_forward: bool = False
     first_used_at: Location | None = None
-    optimizer_at: Location | None = None
     missed_updates: int = 0
-    description: _Description | None = None
+    looks: Parameter | None = None
+    """Its shape, holder, mode and attribute, once it has been looked at."""
+    owner: ModuleName | None = None
+    """The module that holds it, whose path is settled only later."""
+    is_weight: bool = False
+    """It is an `nn.Parameter` or a module's attribute, unlike an input that requires grad."""
+    requires_grad: bool = False
 
 
 class ParameterTable:
-    """Each attribute that is an int is a set of leaves, as a mask."""
+    """Numbers the leaves of a run, and describes them. Each public integer is a mask of them."""
 
     def __init__(self, origins: Provenances, names: Names) -> None:
-        self.used = self.reached = self.written = self.followers = ANONYMOUS | UNSEEN
+        self.used = self.reached = self.written = self.followers = ~KNOWN
         self.reached_since_update = 0
-        self.optimizers = Optimizers()
-        self._trainable = self._kept_gradient = self._undescribed = self._modules_seen = 0
+        self.optimizers: list[OptimizerHistory] = []
+        """The probe of that name fills this and `holdings`."""
+        self.holdings: set[int] = set()
+        """Each set of parameters that an optimizer has held at some time."""
+        self._stepped = self._trainable = self._kept_gradient = 0
+        self._undescribed = self._modules_seen = self._plain_leaves = 0
         self._known, self._names = origins, names
-        self._entries: dict[int, _Entry] = {}
-        self._plain_leaves = 0
+        self._rows: dict[int, _Row] = {}
+        """By the position of the bit."""
         self._labels: tuple[Parameter | None, ...] = ()
-        self._models: dict[ModuleName, int] = {}
 
-    def enrol(self, leaf: torch.Tensor, *, optimized: bool = False) -> Provenance:
-        """The origin of a leaf, with a bit of its own while there is room."""
+    def enrol(self, leaf: Tensor, *, optimized: bool = False) -> Provenance:
+        """Return a leaf's record, and give it a bit of its own if there is room."""
         origin = self._known.of(leaf) or self._known.start(leaf, 0)
         if origin.is_leaf_record:
             return origin
         plain = not (optimized or isinstance(leaf, nn.Parameter))
         crowded = plain and (origin.cuts or self._plain_leaves >= _MOST_PLAIN_LEAVES)
-        if crowded or len(self._entries) >= _MOST_PARAMETERS:
+        if crowded or len(self._rows) >= _MOST_PARAMETERS:
             origin.parameters = ANONYMOUS
             return origin
         self._plain_leaves += plain
-        position = len(self._entries) + 2
-        self._entries[position] = _Entry(origin)
+        position = len(self._rows) + 2
+        self._rows[position] = _Row(origin)
         origin.parameters, origin.is_leaf_record = 1 << position, True
         self._undescribed |= origin.parameters
         return origin
 
-    def made(
-        self, parameter: torch.Tensor, location: Location | None, in_forward: bool
-    ) -> Provenance:
+    def behind(self, tensor: Tensor) -> int:
+        """Return the bit of a leaf, or of the leaf whose `.data` this is. Otherwise return 0."""
+        if (origin := self._known.of(tensor)) is None:
+            return self.enrol(tensor).parameters if isinstance(tensor, nn.Parameter) else 0
+        return origin.parameters if origin.is_leaf_record else origin.alias_of
+
+    def made(self, parameter: Tensor, location: Location | None, in_forward: bool) -> Provenance:
+        """Enrol a new `nn.Parameter`, and note where it was made."""
         origin = self.enrol(parameter)
-        if origin.is_leaf_record:
-            entry = self._entry(origin)
-            entry.made_at, entry.made_in_forward = location, in_forward
+        for row in self._among(origin.parameters):
+            row.made_at, row.made_in_forward = location, in_forward
         return origin
 
     def provenance_of(self, bit: int) -> Provenance:
-        return self._entries[bit.bit_length() - 1].origin
+        return self._rows[bit.bit_length() - 1].origin
 
     def use(self, leaves: int, location: Location | None) -> None:
-        """A first use is the moment to look: FSDP, for one, shows its weights only then."""
+        """Note a use of leaves, and look at the new ones: FSDP shows its weights only then."""
         new = leaves & ~self.used
-        for position in bits(new):
-            self._entries[position].first_used_at = location
+        for row in self._among(new):
+            row.first_used_at = location
         self.used |= new
-        self._undescribed &= ~new
-        self._describe_all(new)
+        self._describe(new)
 
     def use_unseen(self, leaf: int, location: Location | None, *, exact: bool = False) -> None:
-        """A compiled region took it as an input. An exact line is one inside the region."""
-        entry = self._entries.get(leaf.bit_length() - 1)
-        if entry and location and (exact or not entry.first_used_at):
-            entry.first_used_at = location
+        """Note that a compiled region took a leaf. An exact line is one inside the region."""
+        for row in self._among(leaf):
+            if location and (exact or not row.first_used_at):
+                row.first_used_at = location
 
     def describe_new(self) -> None:
-        """Describe the leaves that are new, the unused parameters of new modules included."""
+        """Look at the leaves that are new, the unused parameters of new modules included."""
         if self._modules_seen != self._names.adopted:
             self._modules_seen = self._names.adopted
             for name in self._names:
                 module = name.module()
                 for _, parameter in own_parameters(module) if module is not None else ():
                     self.enrol(parameter)
-        unseen, self._undescribed = self._undescribed, 0
-        self._describe_all(unseen)
+        self._describe(self._undescribed)
 
     def optimizer_location(self, leaves: int) -> Location | None:
-        """Where an optimizer that holds one of these last stepped."""
-        held = bits(leaves & self.optimizers.stepped)
-        return next((self._entries[position].optimizer_at for position in held), None)
+        """Return the line on which an optimizer that holds one of these leaves has stepped."""
+        holders = (each for each in reversed(self.optimizers) if each.parameters & leaves)
+        return next(filter(None, (each.stepped_at for each in holders)), None)
 
-    def optimizer_built(self, optimizer: Optimizer) -> None:
-        held = {self.enrol(leaf, optimized=True).parameters for leaf in held_by(optimizer)}
-        self.optimizers.exists(sum(held - {ANONYMOUS}))
+    def note_update(self, held: int, trainable: int, filled: int) -> None:
+        """Note an optimizer's step, at which the `filled` ones of its leaves had a gradient.
 
-    def optimizer_stepped(self, optimizer: Optimizer, location: Location | None) -> int:
-        """Returns the trainable leaves that it holds."""
-        self.optimizers.updates[id(optimizer)] += 1
-        held = odd = frozen = 0
-        for leaf in held_by(optimizer):
-            origin = self.enrol(leaf, optimized=True)
-            if not origin.is_leaf_record:
-                continue
-            entry, bit = self._entry(origin), origin.parameters
-            entry.optimizer_at = location
-            held |= bit
-            frozen |= 0 if leaf.requires_grad else bit
-            if gradient_of(leaf) is not None:
-                self.reached |= bit
-                self._trainable |= bit
-            elif leaf.requires_grad:
-                self._trainable |= bit
-                entry.missed_updates += 1
-                odd |= bit if entry.missed_updates == 1 else 0
-        self.optimizers.stepped |= held
-        for position in bits(
-            self.reached & ~(self.optimizers.stepped | self._kept_gradient | ANONYMOUS | UNSEEN)
-        ):
-            entry = self._entries[position]
-            other = entry.origin()
-            has_gradient = other is not None and gradient_of(other) is not None
-            if has_gradient or entry.made_in_forward:
-                self._kept_gradient |= 1 << position
-                odd |= 1 << position
-        self._undescribed |= odd
+        A leaf that is passed over for the first time is looked at again: it may have been replaced.
+        """
+        self._stepped |= held
+        self.reached |= filled
+        self._trainable |= trainable | filled
+        for row in self._among(trainable & ~filled):
+            self._undescribed |= 0 if row.missed_updates else row.origin.parameters
+            row.missed_updates += 1
+        for row in self._among(self.reached & ~(self._stepped | self._kept_gradient)):
+            leaf = row.origin()
+            if row.made_in_forward or (leaf is not None and gradient_of(leaf) is not None):
+                self._kept_gradient |= row.origin.parameters
+                self._undescribed |= row.origin.parameters
         self.describe_new()
-        return held & ~frozen
 
     def facts(self) -> dict[int, Parameter]:
-        """The leaves that could learn, by bit position."""
+        """Return the leaves that could learn, by the position of their bits."""
         self.describe_new()
-        self._names.settle()
-        described = {
-            position: entry.description
-            for position, entry in self._entries.items()
-            if entry.description and self._could_learn(1 << position, entry.description)
-        }
-        suspects = ~self.reached | self._kept_gradient
-        if sum(1 << position for position in described) & suspects & ~self.optimizers.stepped:
-            self.optimizers.search(self._bit_of)
-        states = self.optimizers.states(self.reached)
-        return {
-            position: self._fact(position, description, states)
-            for position, description in described.items()
-        }
+        wanting = sum(1 << n for n, row in self._rows.items() if row.requires_grad)
+        learners = self._trainable | (wanting | self.reached) & KNOWN & ~self._stepped
+        # An optimizer that was built before the recording may be waiting for its turn.
+        if learners & ~self._stepped & (~self.reached | self._kept_gradient):
+            for optimizer in all_optimizers():
+                known = filter(self._known.of, held_by(optimizer))
+                self.holdings.add(union(map(self.behind, known)))
+        return {n: fact for n, fact in enumerate(self.labels()) if fact and learners >> n & 1}
 
     def labels(self) -> tuple[Parameter | None, ...]:
-        """Return the name and shape of each leaf, frozen or not, by bit position."""
-        if self._entries:
+        """Return all leaves, frozen or not, each at the position of its bit."""
+        if self._rows:
             self.describe_new()
             self._names.settle()
-            entries = self._entries.items()
-            facts = (e.description and self._fact(n, e.description, {}) for n, e in entries)
+            states: dict[OptimizerState, int] = {
+                "stepped": self._stepped,
+                "in use": union(held for held in self.holdings if held & self.reached),
+                "idle": union(self.holdings),
+            }
+            models: dict[ModuleName, int] = {}
+            facts = (self._fact(1 << n, row, states, models) for n, row in self._rows.items())
             self._labels = (None, None, *facts)
         return self._labels
 
     def forget(self) -> None:
+        """Let go of all tensors. `labels` goes on giving its last answer."""
         try:
             self.labels()
         finally:
-            self._entries.clear()
+            self._rows.clear()
 
-    def _could_learn(self, bit: int, description: _Description) -> bool:
-        if self.optimizers.stepped & bit:
-            return bool(self._trainable & bit)
-        return description.requires_grad or bool(self.reached & bit)
+    def _among(self, leaves: int) -> list[_Row]:
+        return [self._rows[position] for position in bits(leaves & KNOWN)]
 
-    def _describe_all(self, leaves: int) -> None:
-        entries = [self._entries[position] for position in bits(leaves)]
-        alive = [(entry, leaf) for entry in entries if (leaf := entry.origin()) is not None]
+    def _describe(self, leaves: int) -> None:
+        self._undescribed &= ~leaves
+        alive = [(row, leaf) for row in self._among(leaves) if (leaf := row.origin()) is not None]
         if any(isinstance(t, nn.Parameter) and not self._names.parameter(t) for _, t in alive):
             self._names.refresh()
-        for entry, leaf in alive:
-            entry.description = _describe(leaf, self._names)
+        for row, leaf in alive:
+            row.owner, attribute, holder = _place_of(leaf, self._names)
+            module = row.owner.module() if row.owner else None
+            rests = module is not None and not module.training
+            row.looks = Parameter(attribute, shape_of(leaf), holder=holder, in_eval_mode=rests)
+            row.is_weight = isinstance(leaf, nn.Parameter) or row.owner is not None
+            row.requires_grad = leaf.requires_grad
 
     def _fact(
-        self, position: int, description: _Description, states: dict[OptimizerState, int]
-    ) -> Parameter:
-        entry, bit, owner = self._entries[position], 1 << position, description.owner
-        root, path = (owner.lineage()[-1], owner.path) if owner else (None, None)
-        reached = bool(self.reached & bit)
-        called = None
-        if owner and root and not reached and self._names.saw_calls(root):
-            called = owner.called
-        return Parameter(
-            name=f"{path}.{description.attribute}".removeprefix(".") if owner else None,
-            shape=description.shape,
-            module=path,
-            made_at=entry.made_at,
-            first_used_at=entry.first_used_at,
-            reached=reached,
+        self, bit: int, row: _Row, states: dict[OptimizerState, int], models: dict[ModuleName, int]
+    ) -> Parameter | None:
+        if row.looks is None:
+            return None
+        fact = replace(
+            row.looks,
+            made_at=row.made_at,
+            made_in_forward=row.made_in_forward,
+            first_used_at=row.first_used_at,
+            reached=bool(self.reached & bit),
             optimizer=next((state for state, held in states.items() if held & bit), None),
-            optimizer_at=entry.optimizer_at,
-            missed_updates=entry.missed_updates,
-            kept_gradient=bool(self._kept_gradient & bit)
-            and description.is_parameter
-            and not entry.origin.cuts,
+            optimizer_at=self.optimizer_location(bit),
+            missed_updates=row.missed_updates,
+            kept_gradient=bool(self._kept_gradient & bit) and row.is_weight and not row.origin.cuts,
             written=bool(self.written & bit),
             follows=bool(self.followers & bit),
-            holder=description.holder,
-            model=self._models.setdefault(root, len(self._models)) if root else None,
-            module_called=called,
-            in_eval_mode=description.in_eval_mode,
-            made_in_forward=entry.made_in_forward,
+        )
+        if (owner := row.owner) is None:
+            return fact
+        root = owner.lineage()[-1]
+        return replace(
+            fact,
+            name=f"{owner.path}.{fact.name}".removeprefix("."),
+            module=owner.path,
+            model=models.setdefault(root, len(models)),
+            module_called=owner.called
+            if not fact.reached and self._names.saw_calls(root)
+            else None,
         )
 
-    def _bit_of(self, leaf: torch.Tensor) -> int:
-        origin = self._known.of(leaf)
-        return origin.parameters if origin is not None and origin.is_leaf_record else 0
 
-    def _entry(self, origin: Provenance) -> _Entry:
-        return self._entries[origin.parameters.bit_length() - 1]
-
-
-def _describe(leaf: torch.Tensor, names: Names) -> _Description:
-    is_parameter = isinstance(leaf, nn.Parameter)
-    owner = attribute = None
-    holder: Holder | None = None
+def _place_of(leaf: Tensor, names: Names) -> tuple[ModuleName | None, str | None, Holder | None]:
+    """Return the module that holds or held a leaf, the attribute, and how it holds it now."""
     if name := names.parameter(leaf):
-        owner, attribute = name.owner, name.attribute
-        if not name.was_replaced:
-            registered = all(part.registered for part in owner.lineage())
-            holder = "module" if registered else "plain container"
-    elif not is_parameter and (found := _plain_attribute(leaf, names)):
-        (owner, attribute), holder = found, "plain attribute"
-    module = owner.module() if owner else None
-    return _Description(
-        owner=owner,
-        attribute=attribute,
-        holder=holder,
-        shape=() if nn.parameter.is_lazy(leaf) or leaf.is_nested else tuple(leaf.shape),
-        is_parameter=is_parameter or owner is not None,
-        requires_grad=leaf.requires_grad,
-        in_eval_mode=module is not None and not module.training,
-    )
-
-
-def _plain_attribute(leaf: torch.Tensor, names: Names) -> tuple[ModuleName, str] | None:
-    for name in names:
-        if (module := name.module()) is not None:
-            for attribute, value in vars(module).items():
-                if value is leaf:
-                    return name, attribute
-    return None
+        is_registered = all(part.registered for part in name.owner.lineage())
+        holder: Holder = "module" if is_registered else "plain container"
+        return name.owner, name.attribute, None if name.was_replaced else holder
+    for owner in () if isinstance(leaf, nn.Parameter) else names:
+        for attribute, value in getattr(owner.module(), "__dict__", {}).items():
+            if value is leaf:
+                return owner, attribute, "plain attribute"
+    return None, None, None

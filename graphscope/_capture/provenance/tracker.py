@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
 from graphscope._capture.compiled.inside import InsideRegions
@@ -156,11 +155,8 @@ class ProvenanceTracker(Probe):
         elif not (run.outer or run.keeps_graph):
             self.step += 1
 
-    def optimizer_built(self, optimizer: Optimizer) -> None:
-        self.parameters.optimizer_built(optimizer)
-
-    def after_update(self, optimizer: Optimizer) -> None:
-        held = self.parameters.optimizer_stepped(optimizer, self._lines.here())
+    def saw_update(self, held: int) -> None:
+        """Hear from `Optimizers` that one has stepped, which holds these trainable leaves."""
         if self._training:
             self._log.saw_update(held, self.parameters.reached_since_update)
         self.parameters.reached_since_update &= ~held

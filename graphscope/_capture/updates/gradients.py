@@ -14,14 +14,15 @@ from graphscope._capture import torch_private
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.source_lines import local_variable
 from graphscope._capture.provenance import op_tables
-from graphscope._capture.provenance.optimizers import held_by
+from graphscope._capture.provenance.optimizers import groups_of, held_by
+from graphscope._capture.tensors import ByTensor, Records, storage_of
 from graphscope._capture.torch_functions import ZEROING, functions, tensors_in
 from graphscope._capture.torch_private import TensorRef, gradient_of, versions
 from graphscope._capture.updates.log import Log
 from graphscope._capture.updates.optimizers import Optimizers, rate_of
 from graphscope._data.location import Location
 from graphscope._data.options import Options
-from graphscope._data.training import OptimizerHistory, Trait, What
+from graphscope._data.training import OptimizerHistory, Trait, What, union
 
 _SET_GRADIENT = Tensor.grad.__set__  # type: ignore[union-attr]
 _TESTS = functions("__bool__")
@@ -34,7 +35,6 @@ _FILLS = functions("fill_", "mul_", "__imul__")
 _SUMS = functions("add", "sub", "__add__", "__sub__")
 _UNSCALE = functions("_amp_foreach_non_finite_check_and_unscale_")
 _SPECIAL = ZEROING | _TESTS | {_SET_GRADIENT}
-_MOST_DERIVED = 4096
 # Optimizers that were built before the latest few have been replaced.
 _MOST_ORDERED = 16
 
@@ -64,6 +64,15 @@ class _Leaf:
         return bool(self.versions) and tensor._version != self.versions[0]
 
 
+class _Derived(TensorRef):
+    """A gradient, an alias of one, or a tensor that was computed from one since the last pass."""
+
+    owner: _Leaf | None = None
+    """The leaf whose gradient it is."""
+    is_direct = False
+    """It is a gradient, or was computed from one and numbers alone."""
+
+
 class Gradients(Probe):
     """Other probes may ask whether a tensor is a gradient, or was computed from one."""
 
@@ -77,11 +86,8 @@ class Gradients(Probe):
     def __init__(self, context: Context, log: Log, optimizers: Optimizers) -> None:
         super().__init__(context)
         self._log, self._optimizers = log, optimizers
-        self._leaves: dict[int, _Leaf] = {}
-        self._derived: dict[int, tuple[TensorRef, _Leaf | None]] = {}
-        """Gradients and their aliases with their leaf, and what was computed from them."""
-        self._multiples: set[int] = set()
-        """The ids of what was computed from a gradient and numbers alone."""
+        self._leaves: ByTensor[_Leaf] = context.tensors.column(ByTensor())
+        self._derived = context.tensors.column(Records(_Derived))
         self._storages: dict[int, list[_Leaf]] | None = None
         self._reached: dict[_Leaf, None] = {}
         """The leaves of the latest pass, in the order in which the forward pass used them."""
@@ -92,15 +98,14 @@ class Gradients(Probe):
 
     def owner(self, tensor: Tensor) -> _Leaf | None:
         """Return the leaf whose gradient this tensor is."""
-        entry = self._derived.get(id(tensor))
-        return entry[1] if entry is not None and entry[0]() is tensor else None
+        return record.owner if (record := self._derived.of(tensor)) else None
 
     def is_derived(self, tensor: Tensor) -> bool:
-        entry = self._derived.get(id(tensor))
-        return entry is not None and entry[0]() is tensor
+        """Say whether a tensor is a gradient, or was computed from one since the last pass."""
+        return id(tensor) in self._derived
 
     def finish(self) -> None:
-        self._leaves, self._derived, self._reached, self._storages = {}, {}, {}, None
+        self._reached, self._storages = {}, None
 
     # Backward
 
@@ -135,8 +140,9 @@ class Gradients(Probe):
         self._in_pass = False
         if not self._reached:
             return
-        self._leaves = {k: leaf for k, leaf in self._leaves.items() if leaf.tensor() is not None}
-        self._derived = {k: e for k, e in self._derived.items() if e[1] and e[0]() is not None}
+        for derived, record in self._derived.alive():
+            if record.owner is None:
+                self._derived.pop(id(derived))
         reached = hooked = taken = 0
         for leaf in self._reached:
             if (tensor := leaf.tensor()) is None:
@@ -147,14 +153,14 @@ class Gradients(Probe):
                 taken |= leaf.bit
             elif self._is_tapped or torch_private.has_hooks(tensor):
                 hooked |= leaf.bit
-            if leaf.gradient is not None:
-                self._derived[id(leaf.gradient())] = leaf.gradient, leaf
+            if tensor.grad is not None:
+                self._derive(tensor.grad, leaf, is_direct=True)
         order = self._order_of_optimizers(reached)
         self._log.add("backward", reached, run.location, value=self._scale, optimizers=order)
         self._log.add("read", hooked)
         self._log.add("taken", taken)
         self._log.add("unseen", reached if run.error else taken)
-        self._scale, self._storages, self._multiples = None, None, set()
+        self._scale = self._storages = None
         self._is_tapped, self._read = False, 0
 
     def _order_of_optimizers(self, reached: int) -> tuple[int, ...]:
@@ -168,13 +174,13 @@ class Gradients(Probe):
     # Torch calls
 
     def after_call(self, call: Call) -> None:
-        """It runs for every call, so the usual one must leave at once."""
+        """Follow a call. This runs for all of them, so the usual one must leave at once."""
         if call.function in _SPECIAL:
             self._follow_special(call)
             return
         derived = self._derived
         for tensor in call.inputs:
-            if id(tensor) in derived and derived[id(tensor)][0]() is tensor:
+            if id(tensor) in derived:
                 self._follow(call)
                 return
         if call.written or call.function == op_tables.SET_DATA:
@@ -193,11 +199,11 @@ class Gradients(Probe):
                 self._note_read(sharing)  # The tensor may cover only a part of them.
                 self._clear([owner] if owner else sharing, call.location)
         elif call.args[1] is not None:
-            source, leaf = self.owner(call.args[1]), self._leaves.get(id(call.args[0]))
+            source, leaf = self.owner(call.args[1]), self._leaves.get(call.args[0])
             self._note_read([source])
             if leaf and source is not leaf:  # `p.grad *= 2` ends by assigning the same tensor.
                 self._log.add("unseen", leaf.bit)
-        elif leaf := self._leaves.get(id(call.args[0])):
+        elif leaf := self._leaves.get(call.args[0]):
             if leaf.gradient is not None and leaf.gradient() is not None:
                 self._note_read([leaf])  # It lives on, so it was taken out to be used elsewhere.
             self._clear([leaf], call.location)
@@ -206,12 +212,10 @@ class Gradients(Probe):
         """Return the leaves whose gradients lie in a tensor's storage, as in a flat buffer."""
         if self._storages is None:
             self._storages = {}
-            for leaf in self._leaves.values():
-                gradient = None if leaf.gradient is None else leaf.gradient()
-                if gradient is not None and torch_private.is_plain(gradient):
-                    self._storages.setdefault(torch_private.storage_id(gradient), []).append(leaf)
-        is_plain = torch_private.is_plain(tensor)
-        return self._storages.get(torch_private.storage_id(tensor), []) if is_plain else []
+            for gradient, record in self._derived.alive():
+                if record.owner and record.owner.gradient and record.owner.gradient() is gradient:
+                    self._storages.setdefault(id(storage_of(gradient)), []).append(record.owner)
+        return self._storages.get(id(storage_of(tensor)), [])
 
     def _clear(self, leaves: list[_Leaf], location: Location | None) -> None:
         cleared = unseen = 0
@@ -228,7 +232,7 @@ class Gradients(Probe):
         self._log.add("cleared", cleared, location)
 
     def _meet_clearing_optimizer(self) -> None:
-        """An optimizer that was built before the recording and never steps shows only here."""
+        """Find the optimizer in zero_grad(). If it is older than the recording, it is new to us."""
         frame: Any = sys._getframe(1)
         while frame is not None and not self.context.lines.is_users(frame):
             is_clearing = frame.f_code.co_name == "zero_grad"
@@ -243,7 +247,7 @@ class Gradients(Probe):
             return
         owners = [owner for tensor in call.inputs if (owner := self.owner(tensor))]
         if function in _ALIASES and owners and call.outputs:
-            self._derived[id(call.outputs[0])] = TensorRef(call.outputs[0]), owners[0]
+            self._derive(call.outputs[0], owners[0], is_direct=True)
             return
         written = call.inputs[:1] if function == op_tables.SET_DATA else call.written
         if function in _UNSCALE or function in _EXPORTS:
@@ -251,18 +255,19 @@ class Gradients(Probe):
         if edited := [owner for tensor in written if (owner := self.owner(tensor))]:
             self._edit(call, edited)
         self._note_read({*owners} - {*edited})
-        is_direct = self.owner(call.inputs[-1]) or id(call.inputs[-1]) in self._multiples
+        is_direct = (last := self._derived.of(call.inputs[-1])) and last.is_direct
         traits: tuple[Trait, ...] = ("by gradient", "direct") if is_direct else ("by gradient",)
         if self._note_writes(call, traits):
             return
-        if len(self._derived) < _MOST_DERIVED + 8 * len(self._leaves):
-            for output in (*call.outputs, *written):
-                if not (output.requires_grad or self.is_derived(output)):
-                    self._derived[id(output)] = TensorRef(output), None
-                    is_multiple = owners and len(call.inputs) == 1
-                    (self._multiples.add if is_multiple else self._multiples.discard)(id(output))
+        for output in (*call.outputs, *written):
+            if not (output.requires_grad or self.is_derived(output)):
+                self._derive(output, None, is_direct=len(owners) == len(call.inputs) == 1)
         if function in _SUMS and not self._optimizers.running:
             self._log.add("computed", self._log.behind(call.inputs[0]) & self._read, call.location)
+
+    def _derive(self, tensor: Tensor, owner: _Leaf | None, *, is_direct: bool) -> None:
+        record = self._derived.start(tensor)
+        record.owner, record.is_direct = owner, is_direct
 
     def _edit(self, call: Call, leaves: list[_Leaf]) -> None:
         """Log a call that changed gradients in place."""
@@ -330,7 +335,7 @@ class Gradients(Probe):
             return
         history, unseen = self._optimizers.history(optimizer), 0
         parts: dict[tuple[Trait, ...], int] = defaultdict(int)
-        for group in vars(optimizer).get("param_groups", ()):
+        for group in groups_of(optimizer):
             shared: tuple[Trait, ...] = ("decay",) if group.get("weight_decay") else ()
             shared += ("zero rate",) if history.is_standard and rate_of(group) == 0 else ()
             for tensor in group["params"]:
@@ -350,9 +355,8 @@ class Gradients(Probe):
         self._log.add("unseen", unseen)
 
     def _leaf(self, tensor: Tensor) -> _Leaf:
-        leaf = self._leaves.get(id(tensor))
-        if leaf is None or leaf.tensor() is not tensor:
-            leaf = self._leaves[id(tensor)] = _Leaf(TensorRef(tensor), self._log.bit(tensor))
+        if (leaf := self._leaves.get(tensor)) is None:
+            leaf = self._leaves[tensor] = _Leaf(TensorRef(tensor), self._log.bit(tensor))
         return leaf
 
     def _note_read(self, leaves: Iterable[_Leaf | None]) -> None:
@@ -362,4 +366,4 @@ class Gradients(Probe):
 
 
 def _mask(leaves: Iterable[_Leaf]) -> int:
-    return sum({leaf.bit for leaf in leaves})
+    return union(leaf.bit for leaf in leaves)

@@ -3,18 +3,19 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from copy import copy
+from operator import attrgetter
 from typing import Any
 
 from torch import Tensor, nn
 
 from graphscope._capture.events import Backward, Context, Probe
-from graphscope._capture.provenance.records import ANONYMOUS, UNSEEN
+from graphscope._capture.provenance.parameters import KNOWN
 from graphscope._capture.provenance.tracker import ProvenanceTracker
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.torch_private import all_parameters
 from graphscope._data.facts import Fact
 from graphscope._data.location import Location
-from graphscope._data.training import EVERYONE, Event, Mask, TrainingLog, What
+from graphscope._data.training import EVERYONE, Event, Mask, TrainingLog, What, union
 
 # An iteration makes about five events, so each end of a run keeps some 300 iterations.
 FIRST_EVENTS = LAST_EVENTS = 1500
@@ -25,7 +26,8 @@ _MOST_CHANGES = 1024
 _KEPT_STEPS = 24
 # A loop over parameters has fewer statements than this, so their events can be merged.
 _MERGED_OVER = 16
-_KNOWN = ~(ANONYMOUS | UNSEEN)
+_GAP = Event("unseen", EVERYONE)
+_details = attrgetter("locations", "traits", "value", "detail", "optimizers")
 
 
 class Log(Probe):
@@ -37,6 +39,7 @@ class Log(Probe):
     def __init__(self, context: Context, tracker: ProvenanceTracker) -> None:
         super().__init__(context)
         self.known, self.table = tracker.known, tracker.parameters
+        self.behind = self.table.behind
         self.step = self.time = 0
         self.has_trained = False
         self.is_watching = context.options.forward and context.wants(0)
@@ -55,20 +58,12 @@ class Log(Probe):
         """Return a leaf's bit in the table of parameters."""
         return self.table.enrol(leaf).parameters
 
-    def behind(self, tensor: Tensor) -> int:
-        """Return the bit of a leaf, or of the leaf whose `.data` this is. Otherwise return 0."""
-        if (origin := self.known.of(tensor)) is None:
-            return self.bit(tensor) if isinstance(tensor, nn.Parameter) else 0
-        return origin.parameters if origin.is_leaf_record else origin.alias_of
-
     def mask(self, tensors: Iterable[Tensor]) -> int:
         """Return the leaves among these tensors, or behind them."""
-        mask = 0
-        for tensor in tensors:
-            mask |= self.behind(tensor)
-        return mask
+        return union(map(self.behind, tensors))
 
     def mask_of(self, module: nn.Module) -> int:
+        """Return all parameters of a module and its children."""
         return self.mask(all_parameters(module))
 
     def tick(self) -> int:
@@ -80,7 +75,7 @@ class Log(Probe):
     def add(self, what: What, mask: int, *places: Location | None, **fields: Any) -> None:
         """Log an event. It joins an equal one if nothing has happened to its parameters since."""
         if what not in ("backward", "read"):  # Leaves without a bit of their own can only excuse.
-            mask &= _KNOWN
+            mask &= KNOWN
         if not mask and what not in ("clipped", "loaded"):  # These can miss their mark.
             return
         locations = tuple(filter(None, places))
@@ -121,7 +116,7 @@ class Log(Probe):
     def facts(self) -> Iterable[Fact]:
         events = (*self._earlier, *map(copy, self._recent))
         table = self.table
-        reached, written = Mask(table.reached & _KNOWN), Mask(table.written & _KNOWN)
+        reached, written = Mask(table.reached & KNOWN), Mask(table.written & KNOWN)
         return [TrainingLog(table.labels(), events, reached, written, self.has_trained)]
 
     def _store(self, event: Event) -> None:
@@ -146,10 +141,3 @@ class Log(Probe):
             self._earlier.append(oldest)
         elif self._earlier[-1] is not _GAP:
             self._earlier.append(_GAP)
-
-
-_GAP = Event("unseen", EVERYONE)
-
-
-def _details(event: Event) -> object:
-    return event.locations, event.traits, event.value, event.detail, event.optimizers

@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.provenance.op_tables import SET_DATA
 from graphscope._capture.provenance.optimizers import held_by
+from graphscope._capture.tensors import ByTensor
 from graphscope._capture.torch_functions import functions
-from graphscope._capture.torch_private import TensorRef
 from graphscope._capture.updates.gradients import Gradients
 from graphscope._capture.updates.log import Log
 from graphscope._capture.updates.optimizers import Optimizers
@@ -25,6 +25,8 @@ _RANDOM = functions("rand", "rand_like", "randint", "randint_like", "random_", "
 
 
 class Widening(Probe):
+    """Tells `RoundedUpdates` which weights an optimizer of the user's own rounds back."""
+
     gives = "findings about updates that an optimizer of your own rounds away"
     needs = (Log, Optimizers, Gradients)
     functions = _CASTS | _STEPS | _STORES | _RANDOM
@@ -38,7 +40,7 @@ class Widening(Probe):
     ) -> None:
         super().__init__(context)
         self._log, self._optimizers, self._gradients = log, optimizers, gradients
-        self._copies: dict[int, tuple[TensorRef, int]] = {}
+        self._copies: ByTensor[int] = context.tensors.column(ByTensor())
         """What was computed from a 16-bit weight since the latest pass, with that weight's bit."""
         self._stored = self._keeps_remainder = 0
         self._is_random = False
@@ -54,7 +56,8 @@ class Widening(Probe):
             self.context.watched_optimizers.add(optimizer)
 
     def after_pass(self, run: Pass) -> None:
-        self._copies, self._stored, self._is_random = {}, 0, False
+        self._copies.clear()
+        self._stored, self._is_random = 0, False
 
     def after_call(self, call: Call) -> None:
         if call.number is not None or call.in_backward or not self._log.has_trained:
@@ -69,15 +72,11 @@ class Widening(Probe):
         elif call.function in _DIFFERENCES and second and "alpha" not in call.kwargs:
             self._keeps_remainder |= second
         elif first and call.outputs:
-            self._copies[id(call.outputs[0])] = TensorRef(call.outputs[0]), first
-
-    def finish(self) -> None:
-        self._copies.clear()
+            self._copies[call.outputs[0]] = first
 
     def _version_of(self, tensor: Tensor) -> int:
         """Return the bit of the 16-bit weight that a tensor is, or was computed from."""
-        entry = self._copies.get(id(tensor))
-        return entry[1] if entry is not None and entry[0]() is tensor else self._weight(tensor)
+        return self._copies.get(tensor) or self._weight(tensor)
 
     def _weight(self, tensor: Tensor) -> int:
         return self._log.behind(tensor) if tensor.dtype.itemsize == 2 else 0

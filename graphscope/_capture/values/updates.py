@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
-from weakref import ref
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from graphscope._capture import torch_private
 from graphscope._capture.distributed import local_part
 from graphscope._capture.events import Context, Probe
-from graphscope._capture.provenance.optimizers import held_by
+from graphscope._capture.provenance.optimizers import groups_of, held_by
 from graphscope._capture.sums import divided, estimated_sums, picks, sums_of
 from graphscope._capture.values.forward import ForwardValues, spelled
 from graphscope._capture.values.log import Entry
@@ -40,16 +40,17 @@ class UpdateValues(Probe):
         self._values = values
         self._before: dict[int, _Before] | None = None
         """By the id of the weight. None outside an update."""
-        self._built: dict[int, tuple[ref[Optimizer], int]] = {}
-        self._scheduled: dict[int, int] = {}
+        self._built: WeakKeyDictionary[Optimizer, tuple[int]] = WeakKeyDictionary()
+        self._scheduled: dict[int, tuple[int]] = {}
+        """The entries for the lines that built an optimizer, and that last set its rate."""
 
     @staticmethod
     def is_wanted(options: Options) -> bool:
         return options.values
 
     def optimizer_built(self, optimizer: Optimizer) -> None:
-        if not self._building_entry(optimizer):
-            self._built[id(optimizer)] = ref(optimizer), self._add_line(type(optimizer).__name__)
+        if optimizer not in self._built:
+            self._built[optimizer] = self._add_line(type(optimizer).__name__)
 
     def rate_scheduled(self, scheduler: LRScheduler) -> None:
         if self._values.is_on:
@@ -62,9 +63,7 @@ class UpdateValues(Probe):
             return
         if any(local_part(w) is not w and not values.name(w) for w in held_by(optimizer)):
             self.context.names.refresh()  # During forward, FSDP2's modules held other tensors.
-        setters = self._building_entry(optimizer)
-        if id(optimizer) in self._scheduled:
-            setters += (self._scheduled.pop(id(optimizer)),)
+        setters = self._built.get(optimizer, ()) + self._scheduled.pop(id(optimizer), ())
         # A GradScaler leaves the unscaling to a fused optimizer, and hands it the scale.
         scale = vars(optimizer).get("grad_scale")
         location = self.context.lines.here()
@@ -96,13 +95,9 @@ class UpdateValues(Probe):
     def finish(self) -> None:
         self._before = None
 
-    def _add_line(self, op: str) -> int:
+    def _add_line(self, op: str) -> tuple[int]:
         entry = Entry("optimizer", op, self.context.lines.here(), None, update=self._values.updates)
-        return self._values.log.add(entry, None)
-
-    def _building_entry(self, optimizer: Optimizer) -> tuple[int, ...]:
-        built = self._built.get(id(optimizer))
-        return built[1:] if built and built[0]() is optimizer else ()
+        return (self._values.log.add(entry, None),)
 
     def _add_change(self, weight: Tensor, before: _Before) -> None:
         """Log the change and its product with the gradient, unless the weight has moved."""
@@ -137,7 +132,7 @@ def _elements(tensor: Tensor | None) -> Tensor | None:
 def _settings(optimizer: Optimizer) -> Iterator[tuple[Tensor, str]]:
     """Yield each weight with the settings of its group, as "lr=0.1; momentum=0.9"."""
     state = vars(optimizer).get("state", {})
-    for group in vars(optimizer).get("param_groups", ()):
+    for group in groups_of(optimizer):
         texts = ((name, spelled(value)) for name, value in group.items())
         settings = "; ".join(f"{name}={text}" for name, text in texts if text)
         for weight in group["params"]:
