@@ -2,20 +2,39 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Number
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from graphscope._capture import dtype_name
-from graphscope._closures.closeness import Tolerance, coarsest, gap, largest
-from graphscope._closures.trees import described, leaves
+from graphscope._closures.trees import described, leaves, tensors_of
 
 Named = Mapping[str, Tensor | None]
 
 
+class Tolerance(NamedTuple):
+    """How far rounding may move an element. The larger of the two allowances counts."""
+
+    relative: float
+    """As a share of the largest element of the same tensor."""
+    floor: float
+    """As a share of the largest element of any tensor. A gradient whose terms cancel, like that of
+    a bias before batch norm, is small while its rounding error is not."""
+
+
+EXACT = Tolerance(1e-8, 1e-12)
+"""The tolerance of float64."""
+_TOLERANCES = {
+    torch.bfloat16: Tolerance(5e-2, 5e-3),
+    torch.float16: Tolerance(1e-2, 1e-3),
+    **dict.fromkeys((torch.float32, torch.complex64), Tolerance(1e-4, 1e-5)),
+}
+
+
 def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
-    """The tensors and Python numbers in a tree, all as tensors, by path."""
+    """Return the tensors and Python numbers in a tree, all as tensors, by path."""
     return {
         at: leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
         for at, leaf in leaves(tree, path)
@@ -24,23 +43,23 @@ def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
 
 
 def tolerance_for(*trees: object) -> Tolerance:
-    """That of the coarsest dtype among the tensors."""
-    dtypes = {dtype_name(leaf.dtype) for _, leaf in leaves(trees) if isinstance(leaf, Tensor)}
-    return coarsest(dtypes, "float64")
+    """Return the tolerance of the coarsest dtype among the tensors in these trees."""
+    return max((_TOLERANCES.get(t.dtype, EXACT) for t in tensors_of(trees)), default=EXACT)
 
 
 def value_mismatch(expected: object, actual: object, tolerance: Tolerance) -> str | None:
-    """A list of scalars counts as equal to the tensor that they would stack into."""
+    """Describe where two outputs differ. A list of scalars equals the tensor they stack into."""
     ours, theirs = numbers_in(expected, "output"), numbers_in(actual, "output")
     if ours.keys() == theirs.keys():
         return mismatch(ours, theirs, tolerance)
-    first, second = _joined(ours.values()), _joined(theirs.values())
+    first, second = (torch.from_numpy(_joined(side.values())) for side in (ours, theirs))
     if len(first) != len(second):
         return f"the output is {described(actual)}, not {described(expected)}"
     return mismatch({"the flattened output": first}, {"the flattened output": second}, tolerance)
 
 
-def gradients_by_name(names: Sequence[str], gradients: Sequence[object]) -> Named:
+def gradients_by_name(names: Iterable[str], gradients: Sequence[object]) -> Named:
+    """Name each leaf of some gradients, given the names of what they belong to."""
     return {
         f"the gradient of {path}": leaf
         for name, gradient in zip(names, gradients, strict=True)
@@ -49,35 +68,43 @@ def gradients_by_name(names: Sequence[str], gradients: Sequence[object]) -> Name
 
 
 def mismatch(expected: Named, actual: Named, tolerance: Tolerance) -> str | None:
-    """The first that differs, at its worst element. No gradient counts as a gradient of zero."""
-    known = [_dense(tensor) for tensor in expected.values() if tensor is not None]
-    scale = largest(_joined(known))
+    """Describe the first tensor that differs, at its worst element. None counts as zeros."""
+    floor = tolerance.floor * _largest(expected.values())
     for name, ours in expected.items():
         theirs = actual[name]
-        if ours is None or theirs is None:
-            present = theirs if ours is None else ours
-            if present is not None:
-                values = _dense(present)
-                if gap(values, torch.zeros_like(values)).exceeds(tolerance, scale):
-                    return f"{name} is " + ("not None" if ours is None else "missing")
-        elif ours.shape != theirs.shape:
-            return f"{name} has the shape {tuple(theirs.shape)}, not {tuple(ours.shape)}"
-        elif (worst := gap(_dense(ours), _dense(theirs))).exceeds(tolerance, scale):
-            return name + _elements(_dense(ours), _dense(theirs), worst.position)
+        wanted, found = _array(ours), _array(theirs)
+        are_both_given = ours is not None and theirs is not None
+        if are_both_given and wanted.shape != found.shape:
+            return f"{name} has the shape {found.shape}, not {wanted.shape}"
+        allowed = max(floor, tolerance.relative * _largest([ours, theirs]))
+        is_close = np.isclose(found, wanted, 0, allowed, equal_nan=True)
+        if is_close.all():
+            continue
+        if not are_both_given:
+            return f"{name} is " + ("not None" if ours is None else "missing")
+        with np.errstate(invalid="ignore"):  # A NaN counts as the largest gap.
+            worst = np.unravel_index(
+                np.where(is_close, 0, abs(found - wanted)).argmax(), found.shape
+            )
+        a, b = found[worst].item() + 0, wanted[worst].item() + 0  # Never "-0".
+        digits = next((n for n in (4, 7) if f"{a:.{n}g}" != f"{b:.{n}g}"), 12)
+        return f"{name}{[*map(int, worst)] or ''} is {a:.{digits}g}, not {b:.{digits}g}"
     return None
 
 
-def _elements(ours: Tensor, theirs: Tensor, position: int) -> str:
-    index = tuple(int(i) for i in np.unravel_index(position, ours.shape))
-    found, wanted = (side[index].item() + 0 for side in (theirs, ours))  # Never "-0".
-    digits = next((n for n in (4, 7) if f"{found:.{n}g}" != f"{wanted:.{n}g}"), 12)
-    return f"{list(index) or ''} is {found:.{digits}g}, not {wanted:.{digits}g}"
+def _array(tensor: Tensor | None) -> NDArray[Any]:
+    """Return a tensor's values in double precision, or a zero for None."""
+    if tensor is None:
+        return np.zeros(())
+    wide = torch.promote_types(tensor.dtype, torch.float64)
+    return tensor.detach().to_dense().cpu().to(wide).numpy(force=True)
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    wide = torch.complex128 if tensor.is_complex() else torch.float64
-    return tensor.detach().to_dense().cpu().to(wide)
+def _joined(tensors: Iterable[Tensor | None]) -> NDArray[Any]:
+    return np.concatenate([np.empty(0), *map(_array, tensors)], axis=None)
 
 
-def _joined(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([torch.empty(0, device="cpu"), *(_dense(t).reshape(-1) for t in tensors)])
+def _largest(tensors: Iterable[Tensor | None]) -> float:
+    """Return the magnitude of the largest finite element."""
+    sizes = abs(_joined(tensors))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))

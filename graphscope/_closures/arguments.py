@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
@@ -43,19 +44,13 @@ def is_differentiable(value: object) -> bool:
     return isinstance(value, float | complex) and not isinstance(value, Constant)
 
 
-def as_tensor(value: Tensor | complex) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
-    dtype = torch.complex128 if isinstance(value, complex) else torch.float64
-    return torch.tensor(value, dtype=dtype)
-
-
 def stand_in(value: Tensor | complex, *, attached: bool) -> tuple[Tensor, Source]:
     """A copy, so that aliases get partial derivatives and the caller's tensor stays as it is.
 
     An `attached` copy keeps its history, for an outer pullback to differentiate through.
     """
-    tensor = as_tensor(value)
+    # NumPy gives float64 or complex128, whatever torch's default type is.
+    tensor = value if isinstance(value, Tensor) else torch.tensor(np.array(value))
     keeps_history = attached and tensor.requires_grad
     copy = (tensor if keeps_history else tensor.detach()).clone()
     if isinstance(value, Number) or not isinstance(value, Tensor):
@@ -67,12 +62,14 @@ def stand_in(value: Tensor | complex, *, attached: bool) -> tuple[Tensor, Source
 class Arguments:
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.attached = is_being_differentiated()
+        self.copies: list[Tensor] = []
         self.sources: list[Source] = []
 
         def replaced(value: Any) -> object:
             if not is_differentiable(value):
                 return value
             copy, source = stand_in(value, attached=self.attached)
+            self.copies.append(copy)
             self.sources.append(source)
             return copy
 
@@ -80,10 +77,6 @@ class Arguments:
             self.values: tuple[Any, ...] = trees.mapped(replaced, args, share=True)
         # Noted now, because the function and its caller are free to change their containers.
         self._layout = trees.mapped(lambda value: _SLOT if is_differentiable(value) else None, args)
-
-    @property
-    def numbers(self) -> list[Number]:
-        return [leaf for _, leaf in trees.leaves(self.values) if isinstance(leaf, Number)]
 
     def arranged(self, gradients: Iterable[Tensor | None]) -> tuple[Any, ...]:
         """One gradient for each source, in the structure of the arguments."""

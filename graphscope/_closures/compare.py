@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from graphscope._capture import outer_recording_paused
 from graphscope._closures import agreement
 from graphscope._closures.arguments import argument_names
 from graphscope._closures.evaluation import Function, check_function
-from graphscope._closures.growth import allocations_of, growth, reference_size
+from graphscope._closures.growth import growth, reference_size
 from graphscope._closures.nan_leaks import has_nan, nan_finding
-from graphscope._closures.pullback import unrecorded
+from graphscope._closures.nesting import measuring
 from graphscope._closures.trees import described, leaves
 from graphscope._closures.trial import Times, Trial
 from graphscope._compare.program import same_function
-from graphscope._compare.random_state import RandomState
 from graphscope._compare.rounds import check_seconds, timing_rounds
 from graphscope._compare.statistics import judge
 from graphscope._data.closures import ClosureComparison, Cost, Variant
@@ -56,7 +54,7 @@ def compare_closures(
     check_function(make_args, "make_args")
     check_seconds(seconds)
     ordered = _checked_sizes(sizes)
-    with outer_recording_paused(), RandomState(), unrecorded():
+    with measuring():
         inputs = {size: _as_tuple(make_args(size)) for size in ordered}
         trials = {
             name: [Trial(name, function, size, args) for size, args in inputs.items()]
@@ -111,23 +109,18 @@ class _Experiment:
         tolerance = agreement.tolerance_for(trial.args, expected.value, actual.value)
         names = argument_names(first.function, len(first.args))
         gradients = (agreement.gradients_by_name(names, o.gradients) for o in (expected, actual))
-        allocations = allocations_of(trial)
+        laps = self._times[first], self._times[trial]
+        times, allocated = trial.allocations or (None, None)
         return Cost(
             size=trial.size,
             nodes_created=actual.nodes_created,
             nodes_kept=actual.nodes_kept,
-            allocations=None if allocations is None else allocations.times,
-            allocated_bytes=None if allocations is None else allocations.bytes,
-            forward=self._timing(first, trial, "forward"),
-            pullback=self._timing(first, trial, "pullback"),
-            total=self._timing(first, trial, "total"),
+            allocations=times,
+            allocated_bytes=allocated,
+            **{p: _judged(laps, p, self._seconds_per_round) for p in Times._fields},
             value_mismatch=agreement.value_mismatch(expected.value, actual.value, tolerance),
             gradient_mismatch=agreement.mismatch(next(gradients), next(gradients), tolerance),
         )
-
-    def _timing(self, first: Trial, second: Trial, phase: str) -> Timing:
-        before, after = ([getattr(lap, phase) for lap in self._times[t]] for t in (first, second))
-        return judge(before, after, self._seconds_per_round)
 
     def _is_right(self, variant: Variant) -> bool:
         """Gradients with a NaN in them are no standard to hold the others to."""
@@ -139,14 +132,14 @@ class _Experiment:
         if len(ranking) < 2:
             return None
         pair = [self._trials[name][-1] for name in ranking[:2]]
-        lead = self._timing(pair[0], pair[1], "total")
+        lead = _judged([self._times[trial] for trial in pair], "total", self._seconds_per_round)
         if lead.verdict == "inconclusive":
             rounds = timing_rounds(
                 [trial.time for trial in pair],
                 _RUN_OFF_SHARE * self._seconds,
-                settled=lambda samples: _judge_totals(samples).verdict != "inconclusive",
+                settled=lambda samples: _judged(samples, "total").verdict != "inconclusive",
             )
-            lead = _judge_totals(rounds.samples, rounds.seconds_per_round / _RUN_OFF_SHARE)
+            lead = _judged(rounds.samples, "total", rounds.seconds_per_round / _RUN_OFF_SHARE)
         if lead.verdict == "faster":
             ranking[:2] = ranking[1::-1]
             lead = judge(*lead.samples[::-1])
@@ -156,14 +149,17 @@ class _Experiment:
         for name, variant in variants.items():
             yield from variant.flow.notes
             last = self._trials[name][-1]
-            if allocations_of(last) is None:
+            if last.allocations is None:
                 yield "Allocations are unknown, as another profiler was running."
             if all(leaf is None for _, leaf in leaves(last.outcome.gradients)):
                 yield f"No argument gets a gradient from {name}, so its pullback does no work."
 
 
-def _judge_totals(samples: Sequence[list[Times]], seconds_per_round: float | None = None) -> Timing:
-    first, second = ([lap.total for lap in laps] for laps in samples)
+def _judged(
+    samples: Sequence[list[Times]], phase: str, seconds_per_round: float | None = None
+) -> Timing:
+    """Compare one phase of two trials' laps."""
+    first, second = ([getattr(lap, phase) for lap in laps] for laps in samples)
     return judge(first, second, seconds_per_round)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graphscope._closures.agreement import numbers_in
-from graphscope._closures.trees import child_path, children, described, leaves
+from graphscope._closures.trees import child_path, children, described, tensors_of
 
 Seeds = list[tuple[Tensor, Tensor]]
 """Outputs, each with its cotangent."""
@@ -21,7 +21,8 @@ def seeds(output: object, cotangent: Any, path: str = "") -> Iterator[tuple[Tens
         return
     if (parts := children(output)) is not None:
         given = children(cotangent)
-        if given is None or not _same_kind(output, cotangent):
+        kind = next((k for k in (list | tuple, dict) if isinstance(output, k)), type(output))
+        if given is None or not isinstance(cotangent, kind):
             raise TypeError(_mismatch(output, cotangent, path))
         if given.keys() != parts.keys():
             raise ValueError(_mismatch(output, cotangent, path))
@@ -35,8 +36,9 @@ def seeds(output: object, cotangent: Any, path: str = "") -> Iterator[tuple[Tens
 
 def ones_like(output: object) -> Seeds:
     """The cotangent that gives the gradient of the sum of all outputs."""
-    tensors = (leaf for _, leaf in leaves(output) if isinstance(leaf, Tensor))
-    return [(tensor, torch.ones_like(tensor)) for tensor in tensors if tensor.requires_grad]
+    return [
+        (tensor, torch.ones_like(tensor)) for tensor in tensors_of(output) if tensor.requires_grad
+    ]
 
 
 class RandomCotangent:
@@ -51,30 +53,23 @@ class RandomCotangent:
         tensors = list(numbers_in(output).values())
         layout: list[object] = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
         if layout != self._layout:
-            self._layout, self._parts = layout, self._drawn(tensors)
+            generator = np.random.default_rng(self._seed)
+            self._layout, self._parts = layout, [_drawn(generator, tensor) for tensor in tensors]
         return list(zip(tensors, self._parts, strict=True))
 
-    def _drawn(self, tensors: list[Tensor]) -> list[Tensor]:
-        generator = np.random.default_rng(self._seed)
-        parts = []
-        for tensor in tensors:
-            pairs = torch.from_numpy(generator.standard_normal((*tensor.shape, 2)))
-            part = torch.view_as_complex(pairs) if tensor.is_complex() else pairs[..., 0]
-            parts.append(part.to(tensor.device, tensor.dtype).contiguous())
-        return parts
 
-
-def _same_kind(output: object, cotangent: object) -> bool:
-    if isinstance(output, list | tuple):
-        return isinstance(cotangent, list | tuple)
-    return isinstance(cotangent, dict if isinstance(output, dict) else type(output))
+def _drawn(generator: np.random.Generator, like: Tensor) -> Tensor:
+    pairs = torch.from_numpy(generator.standard_normal((*like.shape, 2)))
+    return (
+        (torch.view_as_complex(pairs) if like.is_complex() else pairs[..., 0]).to(like).contiguous()
+    )
 
 
 def _fitted(output: Tensor, cotangent: Any, path: str) -> Tensor:
     """Numbers, arrays and nested lists of numbers are converted. Nothing is broadcast."""
     if isinstance(cotangent, Tensor):
         tensor = cotangent
-    elif any(isinstance(leaf, Tensor) for _, leaf in leaves(cotangent)):
+    elif tensors_of(cotangent):
         raise TypeError(_mismatch(output, cotangent, path))
     else:
         try:
@@ -85,7 +80,7 @@ def _fitted(output: Tensor, cotangent: Any, path: str) -> Tensor:
         raise ValueError(_mismatch(output, cotangent, path))
     if tensor.is_complex() and not output.is_complex():
         raise TypeError(f"cotangent{path} is complex, but output{path} is real")
-    return tensor.to(output.device, output.dtype)
+    return tensor.to(output)
 
 
 def _mismatch(output: object, cotangent: object, path: str) -> str:

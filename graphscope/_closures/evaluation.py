@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,12 @@ from graphscope._closures import trees
 from graphscope._closures.arguments import Arguments, Number, Source
 from graphscope._closures.captures import captures_of
 from graphscope._closures.cotangents import Seeds
-from graphscope._closures.nesting import differentiating, is_being_differentiated, with_history
+from graphscope._closures.nesting import (
+    DIFFERENTIATED,
+    is_being_differentiated,
+    setting,
+    with_history,
+)
 from graphscope._closures.swaps import swapped
 from graphscope._data.ops import LEAF
 
@@ -62,20 +67,21 @@ class Evaluation:
         self._swapped = (
             partial(swapped, find, attached=arguments.attached) if captured else nullcontext
         )
+        numbers = [copy for copy in arguments.copies if isinstance(copy, Number)]
         if _is_compiled(function):
-            for number in arguments.numbers:  # Compiled code refuses subclasses of Tensor.
+            for number in numbers:  # Compiled code refuses subclasses of Tensor.
                 number.__class__ = Tensor  # type: ignore[assignment]
         try:
-            with with_history(), self._swapped() as self._captured, differentiating():
+            with with_history(), self._swapped() as self._captured, setting(DIFFERENTIATED):
                 output = run(function, arguments.values)
         except RuntimeError as error:
             if "leaf Variable that requires grad" in str(error):
                 raise RuntimeError(_IN_PLACE) from error
             raise
         except TypeError as error:
-            if "Multiple dispatch failed" in str(error) and arguments.numbers:
+            if "Multiple dispatch failed" in str(error) and numbers:
                 raise TypeError(_NOT_A_TENSOR) from error
-            if arguments.numbers and re.search(rf"\b{Number.__name__}\b", str(error)):
+            if numbers and re.search(rf"\b{Number.__name__}\b", str(error)):
                 raise TypeError(f"{error}. {_NOT_A_FLOAT}") from error
             raise
         self.output = trees.mapped(lambda leaf: leaf, output)
@@ -84,12 +90,13 @@ class Evaluation:
     @property
     def tensors(self) -> list[Tensor]:
         """The outputs that have a history."""
-        leaves = (leaf for _, leaf in trees.leaves(self.output))
-        return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.requires_grad]
+        return [tensor for tensor in trees.tensors_of(self.output) if tensor.requires_grad]
 
     @property
     def sources(self) -> list[Source]:
-        return [*self.arguments.sources, *filter(_exists, (self._captured or {}).values())]
+        """What to differentiate with respect to: the arguments, and then the captured tensors."""
+        captured = (self._captured or {}).values()
+        return [*self.arguments.sources, *(source for source in captured if source is not None)]
 
     def graph_leaves(self) -> list[Tensor]:
         """All that the output depends on and that requires grad, whether passed or captured."""
@@ -98,8 +105,10 @@ class Evaluation:
         return [node.variable for node in nodes if type(node).__name__ == LEAF]
 
     def value(self) -> Any:
-        attached = self.arguments.attached
-        return trees.mapped((lambda leaf: leaf) if attached else _detached, self.output)
+        """Return the output, without its history unless an outer pullback needs that."""
+        return trees.mapped(
+            (lambda leaf: leaf) if self.arguments.attached else _detached, self.output
+        )
 
     def pull(self, seeds: Seeds) -> tuple[Any, ...]:
         """One gradient for each argument, and then those of the captured tensors, if asked for."""
@@ -129,7 +138,7 @@ class Evaluation:
         if self._captured is None:
             return of_arguments
         named = self._captured.items()
-        return (*of_arguments, {n: next(remaining) if _exists(s) else None for n, s in named})
+        return (*of_arguments, {n: None if s is None else next(remaining) for n, s in named})
 
 
 def check_function(function: object, subject: str = "the first argument") -> None:
@@ -154,10 +163,6 @@ def _is_compiled(function: Function) -> bool:
     if isinstance(function, torch.nn.Module):
         return torch_private.is_compiled(function)
     return "_dynamo" in getattr(function, "__globals__", {}).get("__name__", "").split(".")
-
-
-def _exists(source: Source | None) -> TypeGuard[Source]:
-    return source is not None
 
 
 def _detached(leaf: object) -> object:

@@ -13,13 +13,13 @@ from graphscope._data.closures import SUPERLINEAR, Growth, Quantity
 from graphscope._data.column import Floats
 from graphscope._data.location import Location
 from graphscope._data.nodes import Nodes
-from graphscope._data.step import Allocations
 
 # With too few rounds for an interval, a time has to be well clear of linear.
 _SUPERLINEAR_IF_UNSURE = 1.7
 
 Shares = Counter[tuple[Location, str | None]]
 """How much of a quantity each line and op accounts for."""
+_Clue = Callable[[Trial], Shares]
 
 
 def reference_size(sizes: Sequence[float]) -> int:
@@ -27,59 +27,44 @@ def reference_size(sizes: Sequence[float]) -> int:
     return max((index for index, size in enumerate(sizes) if 2 * size <= sizes[-1]), default=0)
 
 
-def allocations_of(trial: Trial) -> Allocations | None:
-    forward, backward = trial.step.forward_allocations, trial.step.backward_allocations
-    if forward is None or backward is None:
-        return None
-    return Allocations(forward.times + backward.times, forward.bytes + backward.bytes)
-
-
 def growth(
     small: Trial, large: Trial, times: tuple[Sequence[Times], Sequence[Times]]
 ) -> dict[Quantity, Growth]:
-    pair = _Pair(small, large)
-    forward, pullback = ([[lap[phase] for lap in laps] for laps in times] for phase in (0, 1))
-    return {
-        "nodes_created": pair.counted(lambda trial: trial.outcome.nodes_created, _operations),
-        "forward_seconds": pair.timed(forward, _operations, _forward_seconds, _iterations),
-        "pullback_seconds": pair.timed(pullback, _gradient_elements, _backward_seconds),
-        "allocated_bytes": pair.counted(lambda t: (a := allocations_of(t)) and a.bytes, _bytes),
-    }
+    """Work out how each cost grows from one size to another. `times` has the laps of each."""
+    ratio = large.size / small.size
 
+    def exponent_of(factor: float | None) -> float | None:
+        return math.log(factor, ratio) if factor and ratio > 1 else None
 
-class _Pair:
-    def __init__(self, small: Trial, large: Trial) -> None:
-        self._small, self._large = small, large
-        self._ratio = large.size / small.size
-
-    def counted(
-        self, count: Callable[[Trial], int | None], shares: Callable[[Trial], Shares]
-    ) -> Growth:
-        before, after = count(self._small), count(self._large)
-        exponent = self._exponent(after / before if before and after else None)
-        if exponent is None or exponent <= SUPERLINEAR:
+    def judged(factor: float | None, *clues: _Clue, is_sure: bool = True) -> Growth:
+        """Blame the line furthest above linear growth, by the first clue that is superlinear."""
+        exponent = exponent_of(factor)
+        if not is_sure or (exponent or 0) <= SUPERLINEAR:
             return Growth(exponent)
-        return self._blamed(exponent, [shares])
-
-    def timed(self, times: list[list[float]], *clues: Callable[[Trial], Shares]) -> Growth:
-        timing = judge(times[0], times[1])
-        exponent, least = self._exponent(timing.ratio), self._exponent(timing.low)
-        if exponent is None or exponent <= SUPERLINEAR:
-            return Growth(exponent)
-        sure = exponent > _SUPERLINEAR_IF_UNSURE if least is None else least > 1
-        return self._blamed(exponent, clues) if sure else Growth(exponent)
-
-    def _exponent(self, factor: float | None) -> float | None:
-        return math.log(factor, self._ratio) if factor and self._ratio > 1 else None
-
-    def _blamed(self, exponent: float, clues: Sequence[Callable[[Trial], Shares]]) -> Growth:
-        """The line furthest above linear growth, by the first clue that is superlinear itself."""
         for clue in clues:
-            before, after = clue(self._small), clue(self._large)
-            if after.total() > before.total() * self._ratio**SUPERLINEAR:
-                location, op = max(after, key=lambda key: after[key] - self._ratio * before[key])
-                return Growth(exponent, True, location, op)
+            before, after = clue(small), clue(large)
+            if after.total() > before.total() * ratio**SUPERLINEAR:
+                line_and_op = max(after, key=lambda key: after[key] - ratio * before[key])
+                return Growth(exponent, True, *line_and_op)
         return Growth(exponent, True)
+
+    def counted(before: int | None, after: int | None, clue: _Clue) -> Growth:
+        return judged(after / before if before and after else None, clue)
+
+    def timed(phase: int, *clues: _Clue) -> Growth:
+        timing = judge(*([lap[phase] for lap in laps] for laps in times))
+        is_clear = (timing.ratio or 0) > ratio**_SUPERLINEAR_IF_UNSURE
+        return judged(timing.ratio, *clues, is_sure=timing.low > ratio if timing.low else is_clear)
+
+    before, after = (t.allocations.bytes if t.allocations else None for t in (small, large))
+    return {
+        "nodes_created": counted(
+            small.outcome.nodes_created, large.outcome.nodes_created, _operations
+        ),
+        "forward_seconds": timed(0, _operations, _forward_seconds, _iterations),
+        "pullback_seconds": timed(1, _gradient_elements, _backward_seconds),
+        "allocated_bytes": counted(before, after, _bytes),
+    }
 
 
 def _operations(trial: Trial) -> Shares:

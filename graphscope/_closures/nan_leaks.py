@@ -4,14 +4,11 @@ It sends that arm a gradient of zero. If the arm's derivative is infinite or NaN
 is NaN, and is added to the gradient of the arm that was taken.
 """
 
-from torch import Tensor
-
-from graphscope._capture import outer_recording_paused
 from graphscope._closures.arguments import Arguments
 from graphscope._closures.evaluation import Evaluation
-from graphscope._closures.trees import leaves
+from graphscope._closures.nesting import measuring
+from graphscope._closures.trees import tensors_of
 from graphscope._closures.trial import Trial
-from graphscope._compare.random_state import RandomState
 from graphscope._data.facts import NonFiniteStep
 from graphscope._data.finding import Finding
 from graphscope._data.nodes import Node
@@ -23,15 +20,13 @@ _WHERE = "WhereBackward0"
 
 
 def has_nan(tree: object) -> bool:
-    return any(
-        isinstance(leaf, Tensor) and leaf.to_dense().isnan().any() for _, leaf in leaves(tree)
-    )
+    return any(tensor.to_dense().isnan().any() for tensor in tensors_of(tree))
 
 
 def nan_finding(trial: Trial) -> Finding:
     """Explain the NaN in a trial's gradients, by recording it once more."""
     recording = record(gradients=True)
-    with outer_recording_paused(), RandomState(), recording, recording.step():
+    with measuring(), recording, recording.step():
         evaluation = Evaluation(trial.function, Arguments(trial.args))
         evaluation.pull(trial.cotangent.seeds(evaluation.output))
     nodes = recording.steps[-1].nodes

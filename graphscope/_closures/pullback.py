@@ -1,8 +1,6 @@
 """`pullback()`, `gradient()` and `withgradient()`: Zygote's interface, on PyTorch."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
@@ -12,6 +10,7 @@ from graphscope._capture import WatchedCall
 from graphscope._closures import cotangents, trees
 from graphscope._closures.arguments import Arguments
 from graphscope._closures.evaluation import Evaluation, Function, call, check_function, name_of
+from graphscope._closures.nesting import MEASURED
 from graphscope._data.step import Step
 
 
@@ -32,7 +31,7 @@ def pullback(f: Function, /, *args: Any, captured: bool = False) -> tuple[Any, "
             captures and of the parameters of the modules that it is, captures or is passed.
     """
     check_function(f)
-    watch = None if _recording.paused else WatchedCall()
+    watch = None if MEASURED.get() else WatchedCall()
     evaluation = Evaluation(f, Arguments(args), captured=captured, run=watch.run if watch else call)
     return evaluation.value(), Pullback(name_of(f), evaluation, watch)
 
@@ -77,23 +76,6 @@ class Pullback:
 
     def __repr__(self) -> str:
         return f"<Pullback of {self._name}>"
-
-
-class _Recording(threading.local):
-    paused = False
-
-
-_recording = _Recording()
-
-
-@contextmanager
-def unrecorded() -> Iterator[None]:
-    """Pullbacks inside a function that is being measured must not add the cost of watching."""
-    before, _recording.paused = _recording.paused, True
-    try:
-        yield
-    finally:
-        _recording.paused = before
 
 
 def _check_real_scalar(output: object) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from operator import is_
 from typing import Any
 
 import torch
@@ -51,12 +52,8 @@ class Slot:
 def _exchanged(value: object, old: Tensor, new: Tensor) -> object:
     if not isinstance(value, tuple):
         return new if value is old else value
-    items = {index: _exchanged(item, old, new) for index, item in enumerate(value)}
-    return (
-        value
-        if all(items[i] is item for i, item in enumerate(value))
-        else trees.rebuilt(value, items)
-    )
+    items = [_exchanged(item, old, new) for item in value]
+    return value if all(map(is_, items, value)) else trees.rebuilt(value, dict(enumerate(items)))
 
 
 @dataclass

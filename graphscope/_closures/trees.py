@@ -38,6 +38,11 @@ def leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(items[key], child_path(path, tree, key))
 
 
+def tensors_of(tree: object) -> list[Tensor]:
+    """List the tensors among the leaves."""
+    return [leaf for _, leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
 def mapped(function: Callable[[Any], Any], tree: Any, *, share: bool = False) -> Any:
     """The tree with each leaf replaced. `share` keeps the containers in which nothing changed."""
     if (items := children(tree)) is None:

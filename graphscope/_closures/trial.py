@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from graphscope._closures.evaluation import Evaluation, Function
 from graphscope._compare.random_state import RandomState
 from graphscope._data.control_flow import ControlFlow
 from graphscope._data.recording import why_incomplete
-from graphscope._data.step import Step
+from graphscope._data.step import Allocations, Step
 from graphscope._record import record
 
 
@@ -89,6 +90,12 @@ class Trial:
             seeds = self.cotangent.seeds(evaluation.output)
             timed(evaluation.gradients, (seeds, evaluation.sources))
         return Times(seconds[0], seconds[1], sum(seconds))
+
+    @property
+    def allocations(self) -> Allocations | None:
+        """The allocations of forward and pullback together. None under another profiler."""
+        forward, backward = self.step.forward_allocations, self.step.backward_allocations
+        return forward and backward and Allocations(*map(add, forward, backward))
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -29,18 +29,21 @@ class Jump:
 def jumps_of(code: CodeType) -> list[Jump]:
     """All but the jumps that `with` and `except*` make for their own purposes."""
     lines = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
-    instructions, starts = _without_prefixes(code)
+    listed = [*dis.get_instructions(code)]
+    instructions = [each for each in listed if each.opname != "EXTENDED_ARG"]
+    # With its prefixes, an instruction begins where the one before it ends.
+    starts = [0, *(b.offset for a, b in pairwise(listed) if a.opname != "EXTENDED_ARG")]
     jumps = []
     mark, internal = None, False
     for index, (instruction, start) in enumerate(zip(instructions, starts, strict=True)):
         name = instruction.opname
         internal |= name in ("WITH_EXCEPT_START", "CHECK_EG_MATCH")
-        if name == "LOAD_ATTR" and instruction.argval.startswith(MARK):
-            mark = _number(instruction)
+        if name == "FOR_ITER":  # A loop's label is the first thing that it assigns.
+            mark = _mark_among(instructions[index + 1 : index + 4], "STORE_ATTR")
+        else:
+            mark = _mark_among([instruction], "LOAD_ATTR", mark)
         if name != "FOR_ITER" and not ("JUMP" in name and "_IF_" in name):
             continue
-        if name == "FOR_ITER":
-            mark = _loop_mark(instructions[index + 1 : index + 4])
         if not internal:
             jumps.append(
                 Jump(
@@ -59,21 +62,7 @@ def jumps_of(code: CodeType) -> list[Jump]:
     return jumps
 
 
-def _without_prefixes(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
-    """The real instructions, and the offset at which each begins."""
-    instructions, starts = [], [0]
-    for instruction, following in pairwise([*dis.get_instructions(code), None]):
-        if instruction is not None and instruction.opname != "EXTENDED_ARG":
-            instructions.append(instruction)
-            if following is not None:
-                starts.append(following.offset)
-    return instructions, starts
-
-
-def _loop_mark(after: list[dis.Instruction]) -> int | None:
-    stores = (item for item in after if item.opname == "STORE_ATTR")
-    return next((_number(item) for item in stores if item.argval.startswith(MARK)), None)
-
-
-def _number(instruction: dis.Instruction) -> int:
-    return int(instruction.argval.removeprefix(MARK))
+def _mark_among(items: list[dis.Instruction], name: str, default: int | None = None) -> int | None:
+    """Return the number of the first label that an instruction of this name refers to."""
+    labels = (item.argval for item in items if item.opname == name and MARK in item.argval)
+    return next((int(label.removeprefix(MARK)) for label in labels), default)

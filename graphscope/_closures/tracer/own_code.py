@@ -5,9 +5,9 @@ import sys
 from functools import cache, partial
 from pathlib import Path
 
-_GRAPHSCOPE = Path(__file__).parents[2]
-_STANDARD_LIBRARY = Path(inspect.__file__).parent
-_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+from graphscope._data.location import Location
+
+_STANDARD_LIBRARY = inspect.__file__.removesuffix("inspect.py")
 _NEVER = frozenset({"python", "torch", "graphscope"})
 
 
@@ -27,17 +27,12 @@ class OwnCode:
 
 @cache
 def _library_of(file: str) -> str | None:
-    path = Path(file)
-    if file.startswith(("<frozen", "<eval_with_key>")):
-        return "python"
-    if path.is_relative_to(_GRAPHSCOPE):
-        return "graphscope"
-    for folder, package in zip(path.parts[-2::-1], path.parts[::-1], strict=False):
-        if folder in _PACKAGE_FOLDERS:
-            return package
-    if (torch := sys.modules.get("torch")) and path.is_relative_to(torch.__path__[0]):
-        return "torch"
-    return "python" if path.is_relative_to(_STANDARD_LIBRARY) else None
+    """Name the package that holds a file. Torch and graphscope may run from their source trees."""
+    for name in ("graphscope", "torch"):
+        if name in sys.modules and Path(file).is_relative_to(sys.modules[name].__path__[0]):
+            return name
+    is_pythons = file.startswith(("<eval_with_key>", _STANDARD_LIBRARY))
+    return Location(file, 0).package or ("python" if is_pythons else None)
 
 
 def _file_of(function: object) -> str | None:
