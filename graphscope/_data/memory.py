@@ -88,12 +88,7 @@ class Memory(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """What the figures leave out."""
-        applies = {
-            _PRETEND: self.is_pretend,
-            _UNFUSED: self.is_pretend,
-            _THINNED: self.is_thinned,
-        }
-        return tuple(note for note in applies if applies[note])
+        return (_PRETEND, _UNFUSED) * self.is_pretend + (_THINNED,) * self.is_thinned
 
     @property
     def can_checkpoint(self) -> bool:

@@ -223,14 +223,12 @@ class _Search:
 
     def _eased(self, changes: Changes) -> Changes | None:
         """Return the mildest form of these changes that fits, if any does."""
-        if self.peak(changes) > self._budget:
+        if not self._fits(changes):
             return None
-        if changes.devices > 1:
-            forms = [changes._replace(devices=count) for count in range(2, changes.devices + 1)]
-            changes = forms[bisect_left(forms, True, key=self._fits)]
-        if changes.passes > 1:
-            forms = [changes._replace(passes=count) for count in range(2, changes.passes + 1)]
-            changes = forms[bisect_left(forms, True, key=self._fits)]
+        for name in ("devices", "passes"):
+            counts = range(2, getattr(changes, name) + 1)
+            if forms := [changes._replace(**{name: count}) for count in counts]:
+                changes = forms[bisect_left(forms, True, key=self._fits)]
         if changes.paths and self._trainer:
             plan = self._changed(self._trainer, changes).plan(self._budget)
             if self._fits(fewer := changes._replace(paths=plan.paths)):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from operator import itemgetter
 from time import perf_counter
 from typing import Any
@@ -58,7 +59,8 @@ _STRETCH_ENTRIES = 5000
 # A step that trains can be given up, but not thinned out.
 _MOST_ENTRIES = 4_000_000
 _TOO_LONG = "the step made over a million calls"
-_CPU_FAILURES = ("DefaultCPUAllocator: can't allocate", "DefaultCPUAllocator: not enough memory")
+# On the CPU, and on MPS, torch raises a plain RuntimeError.
+_FAILURE = re.compile("DefaultCPUAllocator: (can't allocate|not enough memory)|out of memory")
 _REQUEST = re.compile(
     r"(?i)tried to allocate (?P<count>\d+(\.\d+)?) (?P<prefix>[KMGT]?)(i?B|bytes)"
 )
@@ -75,7 +77,6 @@ class _Span:
     worked_until: float | None = None
     """Its end, or that of its last update."""
     has_seen_models: bool = False
-    why_missing: str | None = None
     batch_size: int | None = None
     """That of the model's latest input."""
 
@@ -96,8 +97,9 @@ class LiveMemory(Probe):
         self._log: list[tuple[Any, ...]] = []
         """A time, a method of the table, and its other arguments."""
         self._heard_until = self._played_until = -math.inf
-        self._storages = Storages(self._dropped)
+        self._storages = Storages(context.tensors, self._dropped)
         self._seen = self._storages.behind
+        self._own_work = partial(self._note, BlockTable.own_work)
         self._watcher = OperationWatcher(self._see_operation)
         self._stretch_ends_at, self._stretch_trains = _STRETCH_ENTRIES, False
         self._loaded_size: int | None = None
@@ -136,7 +138,6 @@ class LiveMemory(Probe):
             torch_private.own_work_listeners.remove(self._own_work)
         self._play()
         self._draft = None
-        self._storages.forget()
         for held in (self._log, self._modules, self._passes):
             held.clear()
 
@@ -169,14 +170,16 @@ class LiveMemory(Probe):
             end = span.worked_until  # A skipped step is noticed only at its backward.
         if span.is_whole:
             self._log.append((end, self._take, draft))
-        elif span.why_missing:
-            self._why_missing[draft.index] = span.why_missing
         self._log.append((end, BlockTable.begin_step))
         self._call_starts, self._phase = self._call_starts[-1:], "forward"
         self._catch_up()
 
-    def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
-        return self._added_to(step) if step.index in self._found else step
+    def describe(self, step: Step, *_: object) -> Step:
+        if (memory := self._found.get(step.index)) is None:
+            return step
+        if step.host_forward_seconds is not None:
+            memory = timed_on_device(memory, step.module_calls)
+        return replace(step, memory=memory)
 
     def step_finished(self, step: Step, draft: StepDraft) -> None:
         if step.memory is not None:
@@ -184,7 +187,7 @@ class LiveMemory(Probe):
 
     def complete(self, step: Step) -> Step:
         if step.memory is not None or step.index in self._found:
-            return step if step.memory else self._added_to(step)
+            return step if step.memory else self.describe(step)
         why = self._why_missing.get(step.index, self._profiler.why_missing)
         return with_notes(step, f"Memory was not recorded, because {why}.")
 
@@ -207,7 +210,7 @@ class LiveMemory(Probe):
         self._move(location, call.name)
         if call.in_backward or call.name is call.caller:
             return
-        self._begin_forward()
+        self._enter(self._forward_phase)
         with without_overrides():
             if not self._span.has_seen_models:
                 self._see_models()
@@ -266,7 +269,7 @@ class LiveMemory(Probe):
         if call.number is not None:
             node_began = when_made(call.number, self._call_starts)
             if not call.is_leftover:
-                self._begin_forward(began)
+                self._enter(self._forward_phase, began)
                 self._stretch_trains |= not self._is_evaluating
             if call.labels.module is None:  # The loss may take targets that the model did not.
                 self._note(BlockTable.feed, self._seen(self._of_batch(call.inputs)), None)
@@ -311,8 +314,12 @@ class LiveMemory(Probe):
     def _is_evaluating(self) -> bool:
         return self.context.loop.phase == "evaluation"
 
-    def _begin_forward(self, time: float | None = None) -> None:
-        phase: Phase = "evaluation" if self._is_evaluating else "forward"
+    @property
+    def _forward_phase(self) -> Phase:
+        return "evaluation" if self._is_evaluating else "forward"
+
+    def _enter(self, phase: Phase, time: float | None = None) -> None:
+        """Log a change of phase, now or at the time given."""
         if self._phase != phase:
             self._phase = phase
             self._log.append((time or perf_counter(), BlockTable.begin_phase, phase))
@@ -322,7 +329,7 @@ class LiveMemory(Probe):
         self._stretch_trains = False
         self._catch_up()
         if len(self._log) + len(self._table) > _MOST_ENTRIES:
-            self._span.is_whole, self._span.why_missing = False, _TOO_LONG
+            self._span.is_whole, self._why_missing[self._span.index] = False, _TOO_LONG
             self._profiler.rest()
 
     # Meta and fake tensors
@@ -345,7 +352,7 @@ class LiveMemory(Probe):
     def before_pass(self, run: Pass) -> None:
         if not self._is_watching(is_work=True):
             return
-        self._call_began, self._phase, self._stretch_trains = None, "backward", True
+        self._call_began, self._stretch_trains = None, True
         self._call_starts.append((torch_private.next_sequence_nr(), perf_counter()))
         numbers = run.graph.numbers.tolist()
         nodes = [NodeRun(when_made(n, self._call_starts), is_leaf=n < 0) for n in numbers]
@@ -356,7 +363,7 @@ class LiveMemory(Probe):
             self._see_models()
             self._see_parameters(run.leaves.values())
             self._see_saved(run.graph.nodes, None if run.keeps_graph else nodes)
-            self._note(BlockTable.begin_phase, "backward")
+            self._enter("backward")
             if not run.is_compiled:
                 self._watch_if_pretend(run, tensors_in(run.roots))
         self._move(None, None)
@@ -380,13 +387,14 @@ class LiveMemory(Probe):
             return
         self._see_parameters(run.leaves.values())
         for position, leaf in run.leaves.items():
+            # A parameter that accumulates would free a new gradient as soon as it has taken it.
             if (gradient := torch_private.gradient_of(leaf)) is not None:
                 node = nodes[int(run.rows[position])]
-                self._note(BlockTable.take_gradient, self._seen([gradient]), node)
+                self._note(BlockTable.use, self._seen([gradient]), node.ended)
         self._explain(run.error)
         if labels := self.context.labels_here():
             self._move(labels.line, labels.module)
-        self._note(BlockTable.begin_phase, "update" if run.trains else "forward")
+        self._enter("update" if run.trains else "forward")
 
     # Updates
 
@@ -396,9 +404,8 @@ class LiveMemory(Probe):
     def before_update(self, optimizer: Optimizer) -> None:
         self._optimizers[id(optimizer)] = optimizer
         if self._is_watching(is_work=True):
-            self._phase = "update"
             self._see_state(optimizer)
-            self._note(BlockTable.begin_phase, "update")
+            self._enter("update")
             self._note(BlockTable.begin_update, self.context.lines.here())
             self._watch_if_pretend(optimizer, held_by(optimizer))
 
@@ -476,9 +483,6 @@ class LiveMemory(Probe):
     def _note(self, event: Callable[..., None], *arguments: object) -> None:
         self._log.append((perf_counter(), event, *arguments))
 
-    def _own_work(self, change: int) -> None:
-        self._log.append((perf_counter(), BlockTable.own_work, change))
-
     def _read(self, profile: Any) -> None:
         with self.context.guard(self), unobserved():
             if not self._profiler.is_handing_over:
@@ -514,12 +518,6 @@ class LiveMemory(Probe):
             return
         self._found[draft.index] = memory
 
-    def _added_to(self, step: Step) -> Step:
-        memory = self._found[step.index]
-        if step.host_forward_seconds is not None:
-            memory = timed_on_device(memory, step.module_calls)
-        return replace(step, memory=memory)
-
     # Running out
 
     def _explain(self, error: BaseException | None) -> None:
@@ -551,14 +549,9 @@ def _allocations(profile: Any, clock_marks: Sequence[ClockMark]) -> list[tuple[A
     marked = (
         at for at, device, address, *_ in events if (device, address) == ("cpu", mark.address)
     )
-    origin, entries = max(marked, default=0), list[tuple[Any, ...]]()
-    for nanoseconds, device, address, size, total in events:
-        time = (mark.before + mark.after) / 2 + (nanoseconds - origin) / 1e9
-        if address is None:
-            entries.append((time, BlockTable.fail, device))
-        else:
-            entries.append((time, BlockTable.allocate, device, address, size, total))
-    return entries
+    start = (mark.before + mark.after) / 2
+    origin = max(marked, default=0)
+    return [(start + (at - origin) / 1e9, BlockTable.allocate, *event) for at, *event in events]
 
 
 def _use_of(optimizer: Optimizer, location: Location | None) -> OptimizerUse:
@@ -592,8 +585,5 @@ def _stateful_argument(arguments: Iterable[object]) -> str | None:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    # On the CPU, and on MPS, torch raises a plain RuntimeError.
-    words = (*_CPU_FAILURES, "out of memory")
-    return type(error) is RuntimeError and any(phrase in str(error) for phrase in words)
+    is_said = type(error) is RuntimeError and _FAILURE.search(str(error))
+    return bool(is_said) or isinstance(error, torch.OutOfMemoryError | MemoryError)

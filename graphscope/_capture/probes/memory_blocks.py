@@ -164,31 +164,41 @@ class BlockTable:
 
     def __init__(self) -> None:
         self._live = _LiveBlocks()
-        self._block_of: dict[int, Block] = {}
-        """By the key of a storage."""
         self._touched: dict[Block, None] = {}
         """Those that this step made, used or freed. The rest are only summed, however many."""
         self._resting: Counter[tuple[str, Kind, Location | None, ModuleName | None]] = Counter()
         self._own: dict[tuple[str, int], Block] = {}
         """What other probes have allocated, which is not the program's."""
         self._own_depth = 0
-        self._allocated_at_start: dict[str, int] = {}
-        self._place = self._node_place = Place()
+        self._place = Place()
         self._node: NodeRun | None = None
-        self._saves: list[tuple[Block, NodeRun]] = []
-        self._calls: list[ModuleRun] = []
         self._fresh: list[Block] = []
         """What has been allocated since the program last moved."""
         self._weights = Weights()
-        """Those of the running node or update."""
-        self._weights_of_call: dict[float, Weights] = {}
+        """The weights of the running node or update."""
         self._level = 0
         """The live bytes on all devices, from an arbitrary start."""
-        self._stretch, self._highest_stretch = _Stretch(), _Stretch()
-        self._is_thinned = False
-        self._batch_size: int | None = None
+        self.begin_step(0.0)
+
+    def begin_step(self, time: float) -> None:
+        """Forget the last step, apart from the blocks that are still alive."""
+        for block in self._touched:
+            if block.freed == math.inf:
+                block.made = block.used = block.written = -math.inf
+                block.made_by, block.is_recomputed, block.graph_built_at = None, False, None
+                block.role = None if block.role == "saved activations" else block.role
+                self._resting[block.owner] += block.size
+            else:
+                self._forget(block)
+        self._resting, self._touched = +self._resting, {}
+        self._allocated_at_start: dict[str, int] = {}
+        self._saves: list[tuple[Block, NodeRun]] = []
+        self._calls: list[ModuleRun] = []
+        self._weights_of_call: dict[float, Weights] = {}
         self._optimizers: dict[int, OptimizerUse] = {}
-        self._phases = [PhaseStart("forward", 0.0)]
+        self._phases, self._node_place = [PhaseStart("forward", time)], Place()
+        self._stretch, self._highest_stretch, self._is_thinned = _Stretch(), _Stretch(), False
+        self._batch_size: int | None = None
         self._foreign_freed = -math.inf
         self._failure: tuple[float, str] | None = None
         self._ran_out: tuple[float, str | None] | None = None
@@ -232,15 +242,21 @@ class BlockTable:
     def call_module(
         self, time: float, run: ModuleRun, direct: list[Seen], rest: list[Seen]
     ) -> None:
-        run.arguments, run.enclosed = list(map(self._block, direct)), list(map(self._block, rest))
-        for block in (*run.arguments, *run.enclosed):
-            block.used = time
+        run.arguments, run.enclosed = self.use(time, direct), self.use(time, rest)
         self._stretch.calls.append(run)
 
     # What the allocator did
 
-    def allocate(self, time: float, device: str, address: int, size: int, total: int) -> None:
-        """A negative size is a free. `total` is all that a device then has allocated."""
+    def allocate(
+        self, time: float, device: str, address: int | None, size: int, total: int
+    ) -> None:
+        """Note an allocation, a free if the size is negative, or a failure if there is no address.
+
+        `total` is all that the device then has allocated.
+        """
+        if address is None:
+            self._failure = time, device
+            return
         if device != "cpu" and device not in self._allocated_at_start:
             own = sum(block.size for block in self._own.values() if block.device == device)
             self._allocated_at_start[device] = total - size - own
@@ -259,9 +275,6 @@ class BlockTable:
             self._make(time, seen.storage.device, seen.address, seen.size)
             if not self._own_depth:
                 self._block(seen)
-
-    def fail(self, time: float, device: str) -> None:
-        self._failure = time, device
 
     def run_out(self, time: float) -> None:
         """By the time that the error is seen, the failed operation has let go of what it had."""
@@ -291,9 +304,7 @@ class BlockTable:
         casts: bool,
     ) -> None:
         """Note what a call used and made. `node_began` is its start, if it made a node."""
-        given, returned = list(map(self._block, inputs)), list(map(self._block, outputs))
-        for block in (*given, *returned):
-            block.used = time
+        given, returned = self.use(time, inputs), self.use(time, outputs)
         sizes = tuple(block.size for block in given if block.is_weight)
         sizes += tuple(size // 2 for size in sizes if casts)
         others = [block for block in given if not block.is_weight and block.size > _SCALAR_BYTES]
@@ -307,14 +318,12 @@ class BlockTable:
             block.returned_at = returned_at or block.returned_at
             block.is_output |= is_forward and block not in given
 
-    def use(self, time: float, storages: list[Seen]) -> None:
-        for block in map(self._block, storages):
-            block.used = time
-
-    def take_gradient(self, time: float, storages: list[Seen], node: NodeRun) -> None:
-        """Note when a parameter took its gradient. One that accumulates would free it then."""
-        for block in map(self._block, storages):
-            block.used = node.ended
+    def use(self, time: float, storages: list[Seen], when: float | None = None) -> list[Block]:
+        """Note that these were used, now or at the time given, and return their blocks."""
+        blocks = [*map(self._block, storages)]
+        for block in blocks:
+            block.used = when or time
+        return blocks
 
     def feed(self, time: float, storages: list[Seen], batch_size: int | None) -> None:
         """Note the tensors of a batch. The first batch that trains gives the step its size."""
@@ -358,8 +367,7 @@ class BlockTable:
 
     def drop(self, time: float, storage: StorageRef, location: Location | None) -> None:
         """The CPU reports no end of an older block, and no device one on another thread."""
-        block = self._block_of.pop(storage.key, None)
-        if block is not None and block.storage is storage:
+        if (block := storage.block) is not None and block.storage is storage:
             self._free(time, block)
             block.storage, block.dropped_at = None, location
             if storage.is_foreign:
@@ -381,27 +389,15 @@ class BlockTable:
             del self._touched[block]
             self._forget(block)
 
-    def begin_step(self, time: float) -> None:
-        for block in self._touched:
-            if block.freed == math.inf:
-                block.made = block.used = block.written = -math.inf
-                block.made_by, block.is_recomputed, block.graph_built_at = None, False, None
-                block.role = None if block.role == "saved activations" else block.role
-                self._resting[block.owner] += block.size
-            else:
-                self._forget(block)
-        self._resting = +self._resting
-        self._touched, self._saves, self._calls, self._allocated_at_start = {}, [], [], {}
-        self._phases, self._node_place = [PhaseStart("forward", time)], Place()
-        self._foreign_freed, self._failure, self._ran_out = -math.inf, None, None
-        self._stretch, self._highest_stretch, self._is_thinned = _Stretch(), _Stretch(), False
-        self._weights_of_call, self._optimizers, self._batch_size = {}, {}, None
-
     def memory(self, origin: float, device: str) -> Memory:
         """The step so far, with its times counted from `origin`."""
         by_device: defaultdict[str, list[Block]] = defaultdict(list, {device: []})
-        for block in (*self._touched, *self._sums()):
+        for block in self._touched:
             by_device[block.device].append(block)
+        for (name, kind, location, module), size in (+self._resting).items():
+            by_device[name].append(
+                Block(name, 0, size, location=location, module=module, role=kind)
+            )
         runs = [run for run in (*self._calls, *self._stretch.calls) if run.ended < math.inf]
         modules = _modules(runs)
         phases = tuple(PhaseStart(phase, time - origin) for phase, time in self._phases)
@@ -411,7 +407,9 @@ class BlockTable:
             by_device.setdefault(device, [])
         memories = []
         for name, blocks in by_device.items():
-            blocks += self._unseen(name, blocks)
+            known = sum(block.size for block in blocks if block.made == -math.inf)
+            if (unseen := self._allocated_at_start.get(name, 0) - known) > 0:
+                blocks.append(Block(name, 0, unseen))  # What the allocator had handed out besides.
             rows = {block: row for row, block in enumerate(blocks)}
             calls = tuple(_call(run, rows, origin) for run in runs)
             parts = _blocks(blocks, origin), phases, _saves(self._saves, rows, origin), calls
@@ -458,7 +456,8 @@ class BlockTable:
             self._own[device, address] = block
             return
         if self._phases[-1].phase == "backward":
-            block.made_by, block.is_recomputed = self._node_or_engine(), bool(self._place.module)
+            block.made_by = self._node or NodeRun(-math.inf)  # The engine allocates too.
+            block.is_recomputed = bool(self._place.module)
         if self._place.module is None and self._phases[-1].phase != "forward":
             block.is_weight = self._weights.explain(size)
         self._fresh.append(block)
@@ -491,7 +490,7 @@ class BlockTable:
             self._live.pop(key)
             self._add(block, seen.size)
         if block.storage is None:
-            block.storage, self._block_of[storage.key] = storage, block
+            block.storage, storage.block = storage, block
         self._touch(block)
         return block
 
@@ -502,7 +501,7 @@ class BlockTable:
             return whole
         whole.size -= seen.size
         part = replace(whole, address=seen.address, size=seen.size, storage=seen.storage)
-        self._live.at[part.device, part.address] = self._block_of[seen.storage.key] = part
+        self._live.at[part.device, part.address] = seen.storage.block = part
         self._touched[part] = None
         return part
 
@@ -530,19 +529,6 @@ class BlockTable:
             block.role = block.role or "saved activations"
         if block.made_by is None and block.role == "saved activations":
             self._saves.append((block, node))
-
-    def _node_or_engine(self) -> NodeRun:
-        return self._node or NodeRun(-math.inf)
-
-    def _sums(self) -> Iterator[Block]:
-        for (device, kind, location, module), size in (+self._resting).items():
-            yield Block(device, 0, size, location=location, module=module, role=kind)
-
-    def _unseen(self, device: str, blocks: list[Block]) -> list[Block]:
-        """What a device's allocator had handed out besides."""
-        known = sum(block.size for block in blocks if block.made == -math.inf)
-        rest = self._allocated_at_start.get(device, 0) - known
-        return [Block(device, 0, rest)] if rest > 0 else []
 
 
 def when_made(number: int, calls: list[tuple[int, float]]) -> float:

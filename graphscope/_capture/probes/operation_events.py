@@ -73,12 +73,12 @@ class _Operation(NamedTuple):
     op: str
     module: ModuleName | None
     location: Location | None
-    shapes: Shapes
-    strides: Shapes
-    dtype: str | None
-    arguments: str | None
     seconds: float
-    kernel_seconds: float
+    kernel_seconds: float = np.nan
+    shapes: Shapes = ()
+    strides: Shapes = ()
+    dtype: str | None = None
+    arguments: str | None = None
 
 
 @dataclass
@@ -90,10 +90,6 @@ class StepEvents:
     leftovers: set[int] = field(default_factory=set)
     kernels_by_row: Counter[int] = field(default_factory=Counter)
     """Nanoseconds, by row of the step."""
-
-    def drop_from(self, operations: int, allocations: int) -> None:
-        del self.operations[operations:], self.forward_sizes[allocations:]
-        self.leftovers.clear()
 
     def drop_leftovers(self) -> None:
         self.operations = [op for i, op in enumerate(self.operations) if i not in self.leftovers]
@@ -177,7 +173,7 @@ class _Reader:
             for child in event.children:
                 self.visit(child, scope)
             if kernels := self._own_kernel_ns(event):  # Triton's, or those of an extension.
-                custom = "custom kernel", scope.module, scope.location, (), (), None, None
+                custom = "custom kernel", scope.module, scope.location
                 step.operations.append(_Operation(*custom, 0.0, kernels / 1e9))
             if name.startswith(_COMPILED):
                 self._add_region(event, scope, step, position)
@@ -192,8 +188,8 @@ class _Reader:
                 marks = (child.name for child in children if child.name.startswith(ROW))
                 row = next((int(mark.removeprefix(ROW)) for mark in marks), None)
             step = self.steps[bisect_left(self.ends, (event.start_time_ns,))]
-            if event.name == "[memory]" and event.extra_fields.alloc_size > 0:
-                step.backward_sizes.append(event.extra_fields.alloc_size)
+            if size := _allocated(event):
+                step.backward_sizes.append(size)
             elif row is not None:
                 step.kernels_by_row[row] += self._own_kernel_ns(event)
             pending += ((child, row) for child in children)
@@ -203,14 +199,16 @@ class _Reader:
         if not is_seed and not (scope.is_leftover and event.name == "aten::item"):
             step = self.steps[-1]
             step.operations.append(self._operation(event, scope))
-            step.forward_sizes += _allocations(event)
+            step.forward_sizes += filter(None, map(_allocated, _subtree(event)))
             if scope.is_leftover:
                 step.leftovers.add(len(step.operations) - 1)
 
     def _drop_update(self) -> None:
         """What ran between backward and an update, like clipping, is not forward."""
         if self._at_backward:
-            self.steps[-1].drop_from(*self._at_backward)
+            step, (operations, allocations) = self.steps[-1], self._at_backward
+            del step.operations[operations:], step.forward_sizes[allocations:]
+            step.leftovers.clear()
 
     def _visit_optimizer(self, event: Event, scope: Scope) -> None:
         """Only a closure's work counts."""
@@ -226,10 +224,9 @@ class _Reader:
         inside = step.operations[position:]
         seconds = event.duration_time_ns / 1e9 - sum(op.seconds for op in inside)
         location = scope.location or next((op.location for op in inside if op.location), None)
-        region = _Operation(
-            "torch.compile", scope.module, location, (), (), None, None, seconds, np.nan
+        step.operations.insert(
+            position, _Operation("torch.compile", scope.module, location, seconds)
         )
-        step.operations.insert(position, region)
 
     def _operation(self, event: Event, scope: Scope) -> _Operation:
         inputs = event.extra_fields.inputs
@@ -266,6 +263,6 @@ def _subtree(event: Event) -> Iterator[Event]:
         pending += part.children
 
 
-def _allocations(event: Event) -> list[int]:
-    sizes = (part.extra_fields.alloc_size for part in _subtree(event) if part.name == "[memory]")
-    return [size for size in sizes if size > 0]
+def _allocated(event: Event) -> int:
+    """Return the bytes that an event allocates, which is none for a free or an operation."""
+    return max(event.extra_fields.alloc_size, 0) if event.name == "[memory]" else 0

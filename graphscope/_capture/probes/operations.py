@@ -3,12 +3,10 @@
 Named ranges around each call and module tell afterwards where the profiler's events came from.
 """
 
-from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
-from torch import Tensor, UntypedStorage, nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
@@ -26,6 +24,7 @@ from graphscope._capture.probes.operation_events import (
 from graphscope._capture.probes.profiler import Profiler
 from graphscope._capture.provenance.op_tables import ALIASES, SET_DATA
 from graphscope._capture.step_draft import StepDraft
+from graphscope._capture.tensors import ByStorage
 from graphscope._data.options import Options
 from graphscope._data.step import Step, with_notes
 
@@ -47,8 +46,8 @@ class Operations(Probe):
         self._found: dict[int, StepEvents] = {}
         self._has_trained = False
         # These go by storage, since `p.data` and `p.grad.view(-1)` are new tensors each time.
-        self._weights: WeakSet[UntypedStorage] = WeakSet()
-        self._gradients: WeakSet[UntypedStorage] = WeakSet()
+        self._weights: ByStorage[bool] = context.tensors.column(ByStorage())
+        """The weights and their gradients since the last pass, with True for a gradient."""
 
     def before_module(self, call: ModuleCall) -> None:
         self._enter(call, Scope(call.name))
@@ -65,7 +64,7 @@ class Operations(Probe):
         if call.in_backward or not self._profiler.collecting:
             return
         if call.number is not None and not call.is_leftover:
-            self._forget_update()
+            self._weights.clear()
         elif self._is_update(call) or self._initialises(call):
             self._profiler.mark(NOT_FORWARD)
 
@@ -79,7 +78,7 @@ class Operations(Probe):
 
     def forward_began(self, draft: StepDraft) -> None:
         if draft.deliberate:
-            self._forget_update()
+            self._weights.clear()
             self._profiler.mark(START_OF_STEP)
 
     def before_pass(self, run: Pass) -> None:
@@ -98,8 +97,10 @@ class Operations(Probe):
 
     def after_pass(self, run: Pass) -> None:
         if run.trains and not run.outer and self._profiler.collecting:
-            self._weights.update(_storages(run.leaves.values()))
-            self._gradients.update(_storages(map(torch_private.gradient_of, run.leaves.values())))
+            for weight in filter(torch_private.is_plain, run.leaves.values()):
+                self._weights[weight] = False
+                if (gradient := torch_private.gradient_of(weight)) is not None:
+                    self._weights[gradient] = True
 
     def complete(self, step: Step) -> Step:
         if step.index in self._found:
@@ -132,8 +133,8 @@ class Operations(Probe):
     def _is_update(self, call: Call) -> bool:
         """Whether it uses a gradient or writes to a weight, as a hand-written update does."""
         return bool(self._weights) and any(
-            storage in self._gradients or (call.written and storage in self._weights)
-            for storage in _storages(call.inputs)
+            tensor in self._weights and (call.written or self._weights.get(tensor))
+            for tensor in filter(torch_private.is_plain, call.inputs)
         )
 
     def _initialises(self, call: Call) -> bool:
@@ -145,15 +146,8 @@ class Operations(Probe):
         touched = (*call.written, *bases, *(call.inputs if sets_data else ()))
         if any(isinstance(tensor, nn.Parameter) for tensor in touched):
             return True
-        if call.function in ALIASES and any(isinstance(t, nn.Parameter) for t in call.inputs):
-            self._weights.update(_storages(call.inputs))
+        if call.function in ALIASES:
+            for weight in call.inputs:
+                if isinstance(weight, nn.Parameter):
+                    self._weights[weight] = False
         return False
-
-    def _forget_update(self) -> None:
-        if self._weights:
-            self._weights.clear()
-            self._gradients.clear()
-
-
-def _storages(tensors: Iterable[Tensor | None]) -> Iterator[UntypedStorage]:
-    return (t.untyped_storage() for t in tensors if t is not None and torch_private.is_plain(t))

@@ -6,28 +6,30 @@ each is counted from the operation that returns it until the last reference to i
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from graphscope._capture import torch_private
+from graphscope._capture.tensors import Records, Tensors
 from graphscope._capture.torch_functions import Function, tensors_in
-from graphscope._capture.torch_private import never_compiled, without_overrides
+from graphscope._capture.torch_private import TensorRef, never_compiled, without_overrides
 
 
-class StorageRef(weakref.ref[torch.UntypedStorage]):
+class StorageRef(TensorRef):
     """One storage, for as long as it lives."""
 
-    __slots__ = ("device", "is_foreign", "is_pretend", "key", "step")
+    __slots__ = ("block", "device", "is_foreign", "is_pretend", "step")
+    block: Any
+    """The block that holds it, once a `BlockTable` has been told of it."""
     device: str
     is_foreign: bool
     """Torch did not allocate it: it is numpy's, a file's, or another process's."""
     is_pretend: bool
-    key: int
     step: int
     """The step in which it was first seen."""
 
@@ -41,11 +43,13 @@ class Seen(NamedTuple):
 
 
 class Storages:
-    def __init__(self, on_drop: Callable[[StorageRef], None]) -> None:
+    """The storages that the memory probe has seen. `on_drop` is called as each is freed."""
+
+    def __init__(self, tensors: Tensors, on_drop: Callable[[StorageRef], None]) -> None:
         self.step = -1
         self.any_pretend = False
         self._on_drop = on_drop
-        self._known: dict[int, StorageRef] = {}
+        self._known = tensors.column(Records(self._reference))
 
     def behind(self, tensors: Iterable[Tensor]) -> list[Seen]:
         """Return the storages that hold these tensors, and follow each from now on."""
@@ -55,9 +59,9 @@ class Storages:
             with suppress(RuntimeError, ValueError):
                 for part in _parts(tensor):
                     storage = part.untyped_storage()
-                    ref = self._known.get(id(storage)) or self._follow(part, storage)
+                    ref = self._known.of(storage) or self._follow(part, storage)
                     # No real address is negative.
-                    address = -ref.key if ref.is_pretend else storage.data_ptr()
+                    address = -id(storage) if ref.is_pretend else storage.data_ptr()
                     # A fake tensor's size is symbolic if it depends on values.
                     if address and type(size := storage.nbytes()) is int:
                         seen.append(Seen(ref, address, size))
@@ -65,18 +69,12 @@ class Storages:
 
     def newly_pretended(self, outputs: Iterable[Tensor]) -> list[Seen]:
         """Return the pretend storages of these tensors that have not been seen before."""
-        pretend = filter(torch_private.is_pretend, outputs)
-        return self.behind(t for t in pretend if self._is_new(t))
-
-    def forget(self) -> None:
-        self._known.clear()
-
-    def _is_new(self, tensor: Tensor) -> bool:
-        return tensor.layout is torch.strided and id(tensor.untyped_storage()) not in self._known
+        pretend = (t for t in outputs if torch_private.is_pretend(t) and t.layout is torch.strided)
+        return self.behind(t for t in pretend if not self._known.of(t.untyped_storage()))
 
     def _follow(self, tensor: Tensor, storage: torch.UntypedStorage) -> StorageRef:
-        ref = self._known[id(storage)] = StorageRef(storage, self._dropped)
-        ref.key, ref.step, ref.is_pretend = id(storage), self.step, storage.device.type == "meta"
+        ref = self._known.start(storage)
+        ref.block, ref.step, ref.is_pretend = None, self.step, storage.device.type == "meta"
         ref.device = str(torch_private.claimed_device(tensor))
         ref.is_foreign = not ref.is_pretend and (
             not storage.resizable() or (ref.device == "cpu" and storage.is_shared())
@@ -84,9 +82,12 @@ class Storages:
         self.any_pretend |= ref.is_pretend
         return ref
 
+    def _reference(self, storage: Any, forget: Callable[[StorageRef], None]) -> StorageRef:
+        return StorageRef(storage, partial(self._dropped, forget))
+
     @never_compiled
-    def _dropped(self, ref: StorageRef) -> None:
-        self._known.pop(ref.key, None)
+    def _dropped(self, forget: Callable[[StorageRef], None], ref: StorageRef) -> None:
+        forget(ref)
         self._on_drop(ref)
 
 
