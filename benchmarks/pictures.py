@@ -12,8 +12,8 @@ import torch
 
 import graphscope as gs
 from benchmarks import workloads
-from graphscope._render.dispatch import picture
 from graphscope._render.layout import lay_out
+from graphscope._render.pictures import picture
 from graphscope._render.view import fold
 
 ROUNDS = 5

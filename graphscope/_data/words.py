@@ -16,17 +16,17 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def duration(seconds: float | None) -> str:
-    """Three significant digits: "1.25 ms"."""
+    """Spell seconds to three significant digits: "1.25 ms"."""
     return _scaled(seconds, ((1e-6, "µs"), (1e-3, "ms"), (1, "s")))
 
 
 def size(count: float | None) -> str:
-    """Bytes in decimal units: "16.8 MB"."""
+    """Spell bytes in decimal units: "16.8 MB"."""
     return _scaled(count, ((1, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"), (1e12, "TB")))
 
 
 def signed(spell: Callable[[float], str], change: float) -> str:
-    """A change with its sign: "+1.25 ms"."""
+    """Spell a change with its sign: "+1.25 ms"."""
     return ("−" if change < 0 else "+") + spell(abs(change))
 
 
@@ -35,19 +35,24 @@ def share(part: float | None, whole: float | None) -> str:
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    """A count with its noun: "1 node", "2,048 nodes"."""
+    """Spell a count with its noun: "1 node", "2,048 nodes"."""
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:
-    """Items in a sentence: "a, b and c", or "a, b, c and 9 more"."""
+    """Join items for a sentence: "a, b and c", or "a, b, c and 9 more"."""
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
+def at_most(lines: Sequence[str], most: int) -> list[str]:
+    """Keep the first lines of a list, and count the rest in a last one."""
+    return [*lines[:most], *[f"… and {len(lines) - most:,} more"] * (len(lines) > most)]
+
+
 def spans(numbers: Iterable[int], most: int = 6) -> str:
-    """Numbers with their runs joined: "0 and 3–99"."""
+    """Spell numbers with their runs joined: "0 and 3–99"."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):
         if runs and runs[-1][1] == number - 1:
@@ -58,7 +63,7 @@ def spans(numbers: Iterable[int], most: int = 6) -> str:
 
 
 def dimensions(shapes: Shapes | None) -> str:
-    """Shapes as "4×64, scalar"."""
+    """Spell shapes as "4×64, scalar"."""
     if shapes is None:
         return UNKNOWN
     return ", ".join(UNKNOWN if s is None else "×".join(map(str, s)) or "scalar" for s in shapes)
@@ -73,7 +78,7 @@ def shortened(text: str, width: int) -> str:
 
 
 def printable(text: str) -> str:
-    """The user's text with whatever a terminal or parser would act on spelled out: "\\x1b"."""
+    """Spell out whatever in the user's text a terminal or parser would act on: "\\x1b"."""
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 from graphscope._data.edits import Diff
 from graphscope._data.step import Step
 from graphscope._diff.backward import backward_edits
-from graphscope._diff.compiled import inside_edits
 from graphscope._diff.forward import forward_edits
+from graphscope._diff.regions import opened_edits
 
 
 def diff_steps(
@@ -20,10 +20,11 @@ def diff_steps(
     """Compare two steps. `loose` ignores what torchviz omits: empty slots, output numbers."""
     from_end = _looks_truncated(before, after)
     backward = backward_edits(before.nodes, after.nodes, loose=loose, from_end=from_end)
-    forward = None
+    forward = inside = None
     if before.operations is not None and after.operations is not None:
         forward = forward_edits(before.operations, after.operations, backward)
-    inside = inside_edits(before, after, backward)
+    if backward.identical and before.nodes.regions and after.nodes.regions:
+        inside = opened_edits(before.nodes, after.nodes)
     return Diff(before, after, backward, forward, names, indicative, loose, inside=inside)
 
 

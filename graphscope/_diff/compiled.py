@@ -6,15 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.column import Column, Rows
-from graphscope._data.edits import Edits
+from graphscope._data.column import Rows
 from graphscope._data.location import Location
 from graphscope._data.module_paths import lineage
-from graphscope._data.nodes import Measures, Nodes
-from graphscope._data.ops import LEAF
 from graphscope._data.step import GraphBreak, Step
-from graphscope._data.structure import Structure, line_columns
-from graphscope._diff.forward import forward_edits
 
 
 class Part(NamedTuple):
@@ -46,10 +41,10 @@ def parts(eager: Step, compiled: Step) -> list[Part]:
 
     labels, members = eager.nodes.structure, defaultdict(list)
     modules, lines = labels.module.map(plain_path).tolist(), labels.location.map(_text).tolist()
-    for row in np.flatnonzero(~labels.op.where(LEAF.__eq__)).tolist():
+    for row in np.flatnonzero(~labels.is_leaf).tolist():
         found = holders.get((modules[row], lines[row])) or holders.get((modules[row], None))
         members[group_of[min(found)] if found else frozenset()].append(row)
-    stayed = ~compiled.nodes.structure.op.where(LEAF.__eq__)
+    stayed = ~compiled.nodes.structure.is_leaf
     stayed[region_rows] = False
     return [
         *(
@@ -61,28 +56,30 @@ def parts(eager: Step, compiled: Step) -> list[Part]:
 
 
 def outermost(inside: Iterable[str | None], outside: Iterable[str | None]) -> list[str]:
-    """The largest modules that hold some of `inside` and none of `outside`, in order.
+    """Name the largest modules that hold some of `inside` and none of `outside`, in order.
 
-    A module that is on both sides is itself listed, as "part of" it.
+    A module that is on both sides is itself listed, as "part of" it. None is no module.
     """
-    shared = {path for module in set(outside) for path in lineage(plain_path(module))}
+    shared = {
+        path for module in outside if module is not None for path in lineage(plain_path(module))
+    }
     names = (
         next(
             (p for p in [*lineage(path)][::-1] if p not in shared), f"part of {path or 'the model'}"
         )
-        for path in map(plain_path, dict.fromkeys(inside))
+        for path in (plain_path(module) for module in inside if module is not None)
     )
     return [name or "the whole model" for name in dict.fromkeys(names)]
 
 
 def plain_path(module: str | None, root: str = "") -> str:
-    """A module's path without the wrappers that torch.compile puts around modules."""
+    """Return a module's path without the wrappers that torch.compile puts around modules."""
     names = [name for name in (module or "").split(".") if name != "_orig_mod"]
     return ".".join(names[names[0] in (root, "OptimizedModule") :] if names else ())
 
 
 def new_breaks(before: Step, after: Step) -> list[GraphBreak]:
-    """An edit moves the lines below it, so breaks go by their text."""
+    """List the breaks that only `after` has. They go by their text, as edits move lines."""
     known = [_text(found.location) for found in before.graph_breaks]
     new = []
     for found in after.graph_breaks:
@@ -93,25 +90,8 @@ def new_breaks(before: Step, after: Step) -> list[GraphBreak]:
     return new
 
 
-def inside_edits(before: Step, after: Step, backward: Edits) -> Edits | None:
-    """Between the operations of all regions, where the graphs around them are the same."""
-    regions = before.nodes.regions, after.nodes.regions
-    if not (backward.identical and regions[0] and len(regions[0]) == len(regions[1])):
-        return None
-    return forward_edits(_operations(before), _operations(after), backward)
-
-
-def _operations(step: Step) -> Nodes:
-    """Without their shapes, which one compilation knows and the next leaves open."""
-    nodes = [node for _, region in sorted(step.nodes.regions.items()) for node in region.operations]
-    labels = ("op", "module", "dtype", "arguments")
-    columns = {name: Column.of([getattr(node, name) for node in nodes]) for name in labels}
-    structure = Structure.of(**columns, **line_columns([node.location for node in nodes]))  # type: ignore[arg-type]
-    return Nodes(structure, Measures.of(len(nodes)))
-
-
 def _extra_root(eager: Step, compiled: Step) -> str:
-    """A model that is one of several goes by its class, which only one side may need."""
+    """Return the name of a compiled model if only that side has it, as one of several does."""
     own = {plain_path(module).partition(".")[0] for module in eager.nodes.structure.module.values}
     graphs = (region.operations.structure for region in compiled.nodes.regions.values())
     roots = {plain_path(m).partition(".")[0] for g in graphs for m in g.module.values if m}

@@ -27,7 +27,7 @@ class Cut:
 
     @property
     def leaves(self) -> Rows:
-        return self.rows[self.nodes.structure.op.where(LEAF.__eq__)[self.rows]]
+        return self.rows[self.nodes.structure.is_leaf[self.rows]]
 
     @property
     def parameters(self) -> list[str]:

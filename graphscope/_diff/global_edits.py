@@ -166,7 +166,7 @@ def _are_cause(nodes: Nodes, casts: Rows, first_changed: int) -> bool:
         return False
     edges = nodes.structure.edges
     cast_values = edges.source[np.isin(edges.target, casts)]
-    return not nodes.structure.op.where(LEAF.__eq__)[cast_values].any()
+    return not nodes.structure.is_leaf[cast_values].any()
 
 
 def _layout_edit(edits: Edits) -> GlobalEdit | None:

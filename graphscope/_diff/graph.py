@@ -8,7 +8,7 @@ import numpy as np
 
 from graphscope._data.column import Mask, Rows
 from graphscope._data.edits import Input
-from graphscope._data.ops import COMMUTATIVE, LEAF
+from graphscope._data.ops import COMMUTATIVE
 from graphscope._data.structure import Structure
 from graphscope._diff.labels import Numbers, mixed
 
@@ -28,7 +28,7 @@ class Graph:
         self.structure = structure = _as_drawn(structure) if loose else structure
         self.loose = loose
         self.ops = ops
-        self.is_leaf = structure.op.where(LEAF.__eq__)
+        self.is_leaf = structure.is_leaf
         self.unordered = structure.op.where(COMMUTATIVE.__contains__)
         self.unordered &= ~structure.arguments.where(_scales_an_operand)
         edges = self.edges = structure.edges

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.nodes import MEASURES, Measures, Nodes
 from graphscope._data.recording import DroppedSteps, Recording
 from graphscope._data.step import Step
-from graphscope._data.structure import LABELS, Structure
+from graphscope._data.structure import Structure
 from graphscope._diff.layout import comparable
+from graphscope._diff.rows import picked
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class _Stretch(NamedTuple):
 
 
 def variants(recording: Recording, *, sizes: bool = True) -> list[Variant]:
-    """The usual variant, and then the others as they first appear.
+    """List the usual variant, and then the others as they first appear.
 
     Without `sizes`, steps that differ only in their shapes are one variant. Dropped steps whose
     graphs were too many to list make a last variant that has no steps.
@@ -59,7 +59,7 @@ def variants(recording: Recording, *, sizes: bool = True) -> list[Variant]:
 
 
 def repeats(step: Step, run: Sequence[Step]) -> tuple[Step, ...]:
-    """The other steps whose times can be set against this one's, node by node."""
+    """Return the other steps whose times can be set against this one's, node by node."""
     ours = step.nodes.structure
     return tuple(
         other
@@ -76,18 +76,17 @@ def without_prelude(step: Step) -> Step:
     """
     if step.operations is None:
         return step
-    structure, measures = step.operations.structure, step.operations.measures
+    structure = step.operations.structure
     begun = structure.module.where(lambda path: path is not None)
     if not begun.any():
         return step
     begun |= structure.location.where(set(step.nodes.structure.location.values).__contains__)
     rows = np.arange(begun.argmax(), len(structure), dtype=np.int32)
-    labels = {name: getattr(structure, name).take(rows) for name in LABELS}
-    numbers = {name: getattr(measures, name)[rows] for name in MEASURES}
-    return replace(step, operations=Nodes(replace(structure, **labels), Measures(**numbers)))
+    return replace(step, operations=picked([step.operations], rows))
 
 
 def _grouped(steps: list[Step]) -> list[Variant]:
+    """Sort steps into variants by their graph, and then by their forward operations."""
     # A fingerprint takes a second for a million nodes, and most runs have only one structure.
     several = any(step.nodes.structure is not steps[0].nodes.structure for step in steps)
     tally = cache(_tally)  # Steps that ran the same operations have equal structures.
@@ -106,19 +105,15 @@ def _grouped(steps: list[Step]) -> list[Variant]:
 
 
 def _merged_across_sizes(found: list[Variant]) -> list[Variant]:
+    """Join the variants whose graphs differ only in their shapes."""
     merged: dict[Hashable, Variant] = {}
     for variant in found:
-        outline = _outline(variant.steps[0]) if variant.steps else None
+        graphs = (step.nodes.structure for step in variant.steps[:1])
+        outline = tuple((graph.op, graph.dtype, graph.edges) for graph in graphs)
         family = merged.setdefault(outline, Variant())
         family.steps = sorted(family.steps + variant.steps, key=lambda step: step.index)
         family.dropped += variant.dropped
     return list(merged.values())
-
-
-def _outline(step: Step) -> Hashable:
-    """Its graph without the shapes."""
-    structure = step.nodes.structure
-    return structure.op, structure.dtype, structure.edges
 
 
 def _tally(operations: Structure) -> Hashable:
@@ -130,11 +125,12 @@ def _tally(operations: Structure) -> Hashable:
 
 
 def _most_common(candidates: list[Variant]) -> Variant:
-    """Of equally common ones the latest, since it is first steps that tend to be special."""
+    """Pick the commonest variant, or of a tie the latest: first steps tend to be special."""
     return max(candidates, key=lambda v: (bool(v.steps[0].passes), v.count, v.steps[-1].index))
 
 
 def _find_runs(found: list[Variant]) -> None:
+    """Fill in each variant's `runs` and `scattered`."""
     kept = [_Stretch(step.index, step.index, v) for v in found for step in v.steps]
     dropped = [_Stretch(group.first, group.last, v) for v in found for group in v.dropped]
     for stretch in dropped:

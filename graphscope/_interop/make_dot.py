@@ -14,8 +14,8 @@ from graphscope._data.column import Column
 from graphscope._data.module_paths import owner
 from graphscope._data.step import Step
 from graphscope._interop.gv import FOLDED
-from graphscope._render.dispatch import picture
 from graphscope._render.layout import lay_out
+from graphscope._render.pictures import picture
 
 Tensors = tuple[torch.Tensor, ...]
 NamedTensors = Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]]

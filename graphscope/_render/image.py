@@ -8,10 +8,12 @@ import graphviz
 
 from graphscope._file.atomic import replacing, write_text
 from graphscope._render.chart import Chart
-from graphscope._render.dispatch import picture
 from graphscope._render.layout import INSTALL, GraphvizError, lay_out
+from graphscope._render.pictures import picture
 
 _PNG_DPI = "144"
+# A larger picture is scaled down. Past 32,767 pixels, Graphviz would do that with a warning.
+_MOST_INCHES = "200"
 
 
 def write(result: object, path: Path, **options: Any) -> None:
@@ -39,7 +41,7 @@ def svg_address(drawn: graphviz.Digraph | Chart) -> str:
 def _laid_out(graph: graphviz.Digraph, file_format: str, path: Path) -> bytes:
     """Draw a graph, or keep its source beside `path` if Graphviz cannot."""
     if file_format == "png":
-        graph.graph_attr["dpi"] = _PNG_DPI
+        graph.graph_attr.update(dpi=_PNG_DPI, size=_MOST_INCHES)
     try:
         return lay_out(graph.source, file_format)
     except GraphvizError as error:
@@ -49,3 +51,14 @@ def _laid_out(graph: graphviz.Digraph, file_format: str, path: Path) -> bytes:
             f"cannot draw {path} ({error}). Its source is kept as {kept}. {INSTALL}, "
             f'then save again or run: dot -T{file_format} "{kept}" -o "{path}"'
         ) from None
+
+
+def picture_address(result: object, **options: Any) -> str | None:
+    """Draw a result into a `data:` address, or return None if it has nothing to draw."""
+    try:
+        drawn = picture(result, **options)
+    except ValueError:
+        if options:
+            raise
+        return None
+    return svg_address(drawn)

@@ -5,7 +5,7 @@ from html import escape
 
 from graphscope._data.finding import Finding
 from graphscope._data.words import printable
-from graphscope._render.dispatch import picture, report
+from graphscope._render.dispatch import report
 from graphscope._render.document import (
     Block,
     Code,
@@ -51,16 +51,14 @@ def blocks_html(blocks: Iterable[Block]) -> str:
 
 def _image(result: object) -> str:
     # It loads numpy, which `graphscope run` must not do before the program has set its threads.
-    from graphscope._render.image import svg_address
+    from graphscope._render.image import picture_address
 
     try:
-        source = svg_address(picture(result))
-    except ValueError:  # This result has nothing to draw.
-        return ""
+        source = picture_address(result)
     except GraphvizError:
         return _block(Note(f"{INSTALL} to see the picture here."))
     # Notebooks strip an inline <svg> from untrusted output, and keep an <img>.
-    return f'<img alt="The picture of this result" src="{source}">'
+    return f'<img alt="The picture of this result" src="{source}">' if source else ""
 
 
 def _block(block: Block) -> str:

@@ -71,7 +71,7 @@ def test_a_region_opens_like_a_module_and_keeps_its_time_to_itself(tmp_path):
     step = trained(model, compiled(model)).steps[0]
     (region,) = regions(step)
     view = fold(step, depth=9)
-    boxes = {view.scene.node(box.row).op: box for box in view.boxes}
+    boxes = {view.scene.nodes[box.row].op: box for box in view.boxes}
     assert boxes["tanh"].module == "region 1.blocks.1"
     assert boxes["tanh"].seconds is None
     leaves = sum(node.seconds for node in step.nodes if node.parameter)
@@ -104,3 +104,18 @@ def test_the_regions_of_two_like_runs_open_and_show_no_edit():
     view = fold(gs.diff(first, second), depth=9)
     assert not view.root.edits
     assert view.root.node_count == fold(first).root.node_count > len(first.steps[0].nodes)
+
+
+def test_an_input_that_moves_inside_a_region_is_a_difference():
+    model = nn.Linear(4, 4)
+
+    def residual(early):
+        def run(x):
+            first = model(x).sin()
+            second = first.cos()
+            return second.exp() + (first if early else second)
+
+        return trained(model, compiled(run))
+
+    [moved] = gs.diff(residual(True), residual(False)).inside.rewired
+    assert (moved.old_source.op, moved.new_source.op) == ("sin", "cos")

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import graphscope as gs
-from graphscope._render.view.labels import norm
+from graphscope._render.view.options import norm
+from tests.compiled import support as compiling
 from tests.html.support import chart_texts, net, recorded, search, selection
 
 
@@ -141,3 +142,27 @@ def test_the_bars_of_both_sides_share_one_scale(show):
     bars = page.locator("#source tr", has_text=".relu()").locator(".time").all()
     before, after = (float(bar.get_attribute("style")[len("--share:") : -1]) for bar in bars)
     assert after == pytest.approx(4 * before, rel=1e-3)
+
+
+def test_a_divergence_on_its_own_has_the_graph_and_the_source(show):
+    before = trained(lambda model: None, values=True)
+    after = trained(lambda model: setattr(model[3], "scale", 0.5), values=True)
+    page = show(gs.divergence(before, after))
+    assert (selection(page)["module"], selection(page)["op"]) == ("3", "MulBackward0")
+    assert "0.5" in page.inner_text("#inspector")
+    page.click("#summary >> text=Show in source")
+    assert page.locator("#source .selected").last.inner_text().endswith("hidden * self.scale")
+
+
+def test_the_regions_of_runs_with_other_breaks_open_and_the_break_is_a_link(show):
+    whole, broken = (
+        compiling.trained(model, compiling.compiled(model))
+        for model in (compiling.Block(), compiling.Block(breaks=True))
+    )
+    page = show(gs.diff(whole, broken))
+    assert search(page, "tanh") == "match 1 of 1"
+    assert selection(page)["op"] == "tanh"
+    assert not page.locator(".box.selected .badge").count()
+    page.click(".verdict a")
+    line = broken.steps[0].graph_breaks[0].location.source
+    assert page.inner_text("#source .selected").strip() == line

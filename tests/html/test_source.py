@@ -6,7 +6,7 @@ from graphscope._render.html.source import Excerpt, Line, side_by_side
 
 def excerpt(file, texts):
     lines = [Line(number, text, Location(file, number)) for number, text in texts.items()]
-    return Excerpt(file, file, lines, flagged=False)
+    return Excerpt(file, lines, flagged=False)
 
 
 def rows(before, after, partners=()):

@@ -9,7 +9,7 @@ import torch
 import graphscope as gs
 from graphscope._data.words import duration
 from graphscope._render.html import page as page_module
-from graphscope._render.view.labels import norm
+from graphscope._render.view.options import norm
 from tests.html.support import Net, in_sight, search, selection
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import graphscope as gs
-from graphscope._render.dispatch import picture
 from graphscope._render.layout import lay_out
+from graphscope._render.pictures import picture
 from graphscope._render.view import fold, labels
 
 SVG = "{http://www.w3.org/2000/svg}"

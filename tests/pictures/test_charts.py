@@ -15,7 +15,7 @@ import graphscope as gs
 from graphscope._data.divergence import Divergence, Gap
 from graphscope._render.chart import GREY, RED, Chart, label_axis
 from graphscope._render.charts.lines import Line, plot_lines
-from graphscope._render.dispatch import picture
+from graphscope._render.pictures import picture
 from tests.pictures.support import SVG, step_through
 
 GAPS = (

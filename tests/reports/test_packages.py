@@ -8,7 +8,7 @@ from bs4 import BeautifulSoup
 from torch import nn
 
 import graphscope as gs
-from graphscope._render.html.flame import stack_flames
+from graphscope._render.html.flame import flames
 
 LIBRARY = """
 def adapt(layer, x):
@@ -92,7 +92,7 @@ def test_ignore_matches_any_frame(recording):
 
 def test_the_flame_graph_by_call_stack(recording):
     step = recording.steps[0]
-    (flame,) = stack_flames([("", step)])
+    (flame,) = flames([("", step)], by_stack=True)
     own = {str(spot.location): spot.seconds for spot in step.hotspots("own_line")}
     widths = {f.label.split()[0]: f.width for f in flame.frames if f.label.split()[0] in own}
     assert widths == pytest.approx({line: own[line] / sum(own.values()) for line in own})

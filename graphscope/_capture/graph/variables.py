@@ -93,7 +93,7 @@ def _reachable(frame: FrameType) -> Iterator[tuple[str, Any]]:
         name: local_variable(frame, name)
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
     }
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for value in variables.values():
         with suppress(Exception):  # It has no attributes of its own, or is a proxy.
             held = object.__getattribute__(value, "__dict__")

@@ -12,8 +12,9 @@ from graphscope._render.drawing import palette
 from graphscope._render.drawing.legend import legend
 from graphscope._render.drawing.palette import EDITS, INK, MUTED, WHITE, Scale
 from graphscope._render.view import Group, Link, Mark, View, labels
-from graphscope._render.view.folding import heat
+from graphscope._render.view.facts import tooltip_lines
 from graphscope._render.view.group import without_shortcuts
+from graphscope._render.view.options import FIGURES
 
 _GRAPH = {
     "bgcolor": palette.WHITE,
@@ -64,7 +65,7 @@ def draw(view: View, headline: str, notes: Sequence[str] = ()) -> graphviz.Digra
 
 
 def _is_a_column(view: View) -> bool:
-    """Boxes of one width read well as a list, and waste room when many stand side by side."""
+    """Say whether most boxes stand below each other, where one width for all reads best."""
     ranks = [1] * len(view.boxes)
     for link in view.links:
         ranks[link.target] = max(ranks[link.target], ranks[link.source] + 1)
@@ -81,9 +82,9 @@ def _arrow(link: Link) -> dict[str, str]:
     return look
 
 
-def box(group: Group, color: str | None, scale: Scale | None, *, wide: bool) -> dict[str, str]:
-    """An edit is a solid box. A box with edits somewhere inside has their colour as its rim."""
-    value = heat(group, color)
+def box(group: Group, color: str, scale: Scale | None, *, wide: bool) -> dict[str, str]:
+    """Style a closed group. An edit is solid, and a box with edits inside has their rim."""
+    value = group.figure(color)
     edit = group.mark > Mark.RESHAPED
     look = {"color": palette.OUTLINE, "style": "rounded,filled", "penwidth": "1"}
     if edit or value == math.inf:
@@ -97,16 +98,17 @@ def box(group: Group, color: str | None, scale: Scale | None, *, wide: bool) -> 
         look |= {"color": palette.PARTING, "penwidth": "4"}
     if group.kind == "repeat":
         look["peripheries"] = "2"
-    figure = scale.spell(value) if scale and value is not None else ""
+    figure = "" if value is None else FIGURES[color].spell(value)
     return {
         "label": _label(group, figure, solid=edit or value == math.inf, wide=wide),
-        "tooltip": tooltip(labels.description(group)),
+        "tooltip": tooltip(tooltip_lines(group)),
         "class": " ".join([group.kind, *(mark.name.lower() for mark in group.edits)]),
         **look,
     }
 
 
 def frame(group: Group, nesting: int) -> dict[str, str]:
+    """Style an open module or loop."""
     name = styled(shortened(labels.title(group), _TITLE_WIDTH), INK, bold=True)
     kind = labels.module_type(group) if group.kind == "module" else ""
     words = name + (styled(f"  {shortened(kind, _DETAIL_WIDTH)}", MUTED) if kind else "")
@@ -118,7 +120,7 @@ def frame(group: Group, nesting: int) -> dict[str, str]:
         "color": palette.WIRE if group.kind == "repeat" else palette.FRAME_OUTLINE,
         "fillcolor": palette.FRAME_FILLS[nesting % 2],
         "margin": "9",
-        "tooltip": tooltip(labels.description(group)),
+        "tooltip": tooltip(tooltip_lines(group)),
     }
 
 

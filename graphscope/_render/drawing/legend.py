@@ -4,18 +4,15 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from graphscope._data.words import plural
+from graphscope._render.advice import worded
 from graphscope._render.dot_text import styled, table
 from graphscope._render.drawing.palette import EDITS, INK, MUTED, Scale, blend
 from graphscope._render.view import Mark, View
+from graphscope._render.view.options import FIGURES
+from graphscope._render.view.scene import FORWARD_NOTE
 
 _HEADLINE_WIDTH, _NOTE_WIDTH = 84, 108
 _SWATCHES = 6
-_UNMEASURED = {
-    "time": "There are no times: no backward pass was recorded.",
-    "memory": "Saved bytes were not recorded.",
-    "gradient": "There are no gradient norms: record with gradients=True or --gradients.",
-    "change": "The change in time is unknown.",
-}
 
 
 def legend(
@@ -25,21 +22,22 @@ def legend(
     notes: Sequence[str],
     hidden_links: int,
 ) -> str:
-    remarks = [*notes, " ".join(_hidden(view, hidden_links))]
+    """Return the label of a whole picture. `hidden_links` counts the edges that are not drawn."""
+    remarks = [*notes, FORWARD_NOTE * view.scene.forward, " ".join(_hidden(view, hidden_links))]
     if any(group.kind == "repeat" for group in view.opened):
         remarks.append("A dashed frame shows one repeat, with the figures of all together.")
     if scale is None and view.boxes:
-        remarks.append(_UNMEASURED[view.options.color or "time"])
+        remarks.append(FIGURES[view.options.color].missing)
     lines = [styled(line, INK, 14, bold=True) for line in _wrapped(headline, _HEADLINE_WIDTH)]
-    if key := [*_edit_key(view), *_heat_key(scale)]:
+    if key := [*_edit_key(view), *_heat_key(view, scale)]:
         lines.append(styled(" " * 5, MUTED).join(key))
-    lines += [styled(line, MUTED, 10) for r in remarks for line in _wrapped(r, _NOTE_WIDTH)]
+    lines += [styled(line, MUTED, 10) for r in remarks for line in _wrapped(worded(r), _NOTE_WIDTH)]
     rows = [f'<TD ALIGN="LEFT">{line}</TD>' for line in lines]
     return table([*rows, '<TD HEIGHT="8"></TD>'], padding=2)
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    """The fewest lines that fit, made about equally long so that the picture stays narrow."""
+    """Wrap a text into the fewest lines, of about equal length so the picture stays narrow."""
     wraps = [textwrap.wrap(text, w, break_on_hyphens=False) for w in range(width // 2, width + 1)]
     whole = (lines for lines in wraps if " ".join(lines).split() == text.split())
     return min(whole, key=len, default=wraps[-1])
@@ -52,19 +50,22 @@ def _edit_key(view: View) -> Iterator[str]:
         yield styled("█", EDITS[mark]) + words
 
 
-def _heat_key(scale: Scale | None) -> Iterator[str]:
+def _heat_key(view: View, scale: Scale | None) -> Iterator[str]:
     if scale is None or scale.high <= scale.low:
         return
-    low = scale.spell(scale.low) if scale.low else "0"
+    _, spell, name, _ = FIGURES[view.options.color]
+    name = name.format("forward" if view.scene.forward else "backward")
+    low = spell(scale.low) if scale.low else "0"
     fills = (blend(scale.ramp, (number + 0.5) / _SWATCHES) for number in range(_SWATCHES))
     yield (
-        styled(f"{scale.name}:  {low} ", MUTED)
+        styled(f"{name}:  {low} ", MUTED)
         + "".join(styled("█", fill) for fill in fills)
-        + styled(f" {scale.spell(scale.high)}", MUTED)
+        + styled(f" {spell(scale.high)}", MUTED)
     )
 
 
 def _hidden(view: View, hidden_links: int) -> Iterator[str]:
+    """Yield sentences on what the picture folds or leaves out, and on how to see it."""
     noun = "operation" if view.scene.forward else "node"
     count = len(view.scene.nodes)
     if not count:
@@ -80,6 +81,6 @@ def _hidden(view: View, hidden_links: int) -> Iterator[str]:
     if hidden_links:
         yield f"Left out: {plural(hidden_links, 'edge')} that a longer path implies."
     if view.crowded:
-        yield "There was no room to open more: raise max_nodes, or choose a focus."
+        yield "There was no room to open more: raise max_nodes=, or choose a focus=."
     elif any(box.children for box in folded):
-        yield "Open them with focus= or depth= (--focus, --depth)."
+        yield "Open them with focus= or depth=."

@@ -5,15 +5,12 @@ Everything stands on an opaque white ground, which looks the same on a dark page
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphscope._data.words import duration, size
 from graphscope._render.view import Mark, View
-from graphscope._render.view.folding import heat
-from graphscope._render.view.labels import norm, signed_duration
 
 WHITE, INK, MUTED = "#ffffff", "#1f2328", "#424a53"
 OUTLINE, WIRE = "#aab3bd", "#7d8792"
@@ -38,8 +35,6 @@ _COOL = (WHITE, "#dcf1ee", "#aadfd8", "#79c9bf")
 class Scale:
     """Maps the figures of one picture to fills. Gradient norms take a logarithmic scale."""
 
-    name: str
-    spell: Callable[[float], str]
     low: float
     high: float
     ramp: Sequence[str]
@@ -54,23 +49,20 @@ class Scale:
 
 
 def scale_of(view: View) -> Scale | None:
-    """The scale for a view's boxes, or None if their figure was not measured."""
+    """Return the scale for a view's boxes, or None if their figure was not measured."""
     color = view.options.color
-    values = [value for box in view.boxes if (value := heat(box, color)) is not None]
+    values = [value for box in view.boxes if (value := box.figure(color)) is not None]
     if not values:
         return None
-    ramp = _WARM if view.root.order.edited.any() else _HOT
-    time = "forward time" if view.scene.forward else "backward time"
+    ramp = _WARM if view.root.is_edited else _HOT
     if color == "gradient":
         norms = [value for value in values if 0 < value < math.inf] or [0.0]
-        return Scale("largest gradient norm", norm, min(norms), max(norms), ramp, log=True)
+        return Scale(min(norms), max(norms), ramp, log=True)
     if color == "change":
         # A small change stays pale, even when it is the largest there is.
         most = max(*map(abs, values), (view.root.seconds or 0) / 10)
-        return Scale(f"change in {time}", signed_duration, -most, most, (*_COOL[:0:-1], *_HOT))
-    if color == "memory":
-        return Scale("saved for backward", size, 0, max(values), ramp)
-    return Scale(time, duration, 0, max(values), ramp)
+        return Scale(-most, most, (*_COOL[:0:-1], *_HOT))
+    return Scale(0, max(values), ramp)
 
 
 def blend(ramp: Sequence[str], fraction: float) -> str:

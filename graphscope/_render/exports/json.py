@@ -5,7 +5,6 @@ import inspect
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +21,24 @@ from graphscope._file.atomic import replacing
 from graphscope._render.dispatch import report
 from graphscope._render.document import Listing, Note, Paragraph, Summary, Verdict
 
-_NODE = (
-    *(part.name for part in dataclasses.fields(Node) if part.name != "location"),
-    *("file", "line", "source", "stack"),
-)
-_STEP = (
-    *("index", "fingerprint", "passes", "device", "error", "notes"),
-    *("forward_seconds", "backward_seconds", "host_backward_seconds", "idle_seconds"),
-    *("saved_bytes", "saved_parameter_bytes", "forward_allocations", "backward_allocations"),
-    "memory",
-)
-_EDITS = ("identical", "too_different", "added", "removed", "changed", "rewired")
+_LISTED: dict[type, Sequence[str]] = {
+    Recording: ("environment", "incomplete", "lost", "findings", "ignored", "dropped"),
+    Step: (
+        "index", "fingerprint", "passes", "device", "error", "notes", "forward_seconds",
+        "backward_seconds", "host_backward_seconds", "idle_seconds", "saved_bytes",
+        "saved_parameter_bytes", "forward_allocations", "backward_allocations", "memory",
+    ),
+    Node: (
+        *(part.name for part in dataclasses.fields(Node) if part.name != "location"),
+        "file", "line", "source", "stack",
+    ),
+    Memory: (
+        "device", "start_bytes", "peak_bytes", "peak", "at_peak", "ran_out_at", "others",
+        "timeline",
+    ),
+    Location: ("file", "line", "source", "cell"),
+    Edits: ("identical", "too_different", "added", "removed", "changed", "rewired"),
+}  # fmt: skip
 
 
 def write(result: object, path: Path) -> None:
@@ -41,7 +47,7 @@ def write(result: object, path: Path) -> None:
 
 
 def json_text(result: object) -> Iterator[str]:
-    """The document in pieces, so that a million nodes are never in memory at once."""
+    """Yield the document in pieces, so that a million nodes are never in memory at once."""
     verdict = next((block.text for block in report(result) if isinstance(block, Verdict)), None)
     if isinstance(result, Summary):
         parts, result = _summary(result.result), result.result
@@ -69,7 +75,7 @@ def _summary(result: object) -> dict[str, object]:
 
 
 def _pieces(value: object) -> Iterator[str]:
-    """An iterator is written an item at a time, one to a line."""
+    """Yield a value's JSON. An iterator is written an item at a time, one to a line."""
     if isinstance(value, Iterator):
         yield "["
         for position, item in enumerate(value):
@@ -86,6 +92,7 @@ def _pieces(value: object) -> Iterator[str]:
 
 
 def _plain(value: object) -> Any:
+    """Turn a value into the lists, dicts, numbers and text that JSON has."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -103,57 +110,25 @@ def _plain(value: object) -> Any:
     return _plain(_parts(value)) if dataclasses.is_dataclass(value) else str(value)
 
 
-@singledispatch
 def _parts(value: Any) -> dict[str, object]:
-    """A dataclass's public fields and properties."""
-    properties = inspect.getmembers(type(value), lambda member: isinstance(member, property))
-    names = [*(part.name for part in dataclasses.fields(value)), *dict(properties)]
-    return _named(value, [name for name in names if not name.startswith("_")])
-
-
-@_parts.register
-def _(recording: Recording) -> dict[str, object]:
-    facts = _named(
-        recording, ("environment", "incomplete", "lost", "findings", "ignored", "dropped")
-    )
-    return facts | {"steps": map(_whole_step, recording.steps)}
-
-
-@_parts.register
-def _(step: Step) -> dict[str, object]:
-    """Inside another result, such as a diff, a step is given without its nodes."""
-    return _named(step, _STEP) | {"node_count": len(step.nodes)}
-
-
-@_parts.register
-def _(memory: Memory) -> dict[str, object]:
-    names = ("device", "start_bytes", "peak_bytes", "peak", "at_peak", "ran_out_at", "others")
-    return _named(memory, (*names, "timeline"))
-
-
-@_parts.register
-def _(node: Node) -> dict[str, object]:
-    return _named(node, _NODE)
-
-
-@_parts.register
-def _(location: Location) -> dict[str, object]:
-    return _named(location, ("file", "line", "source", "cell"))
-
-
-@_parts.register
-def _(diff: Diff) -> dict[str, object]:
-    parts = _parts.dispatch(object)(diff)
-    del parts["repeats"]  # Hundreds of steps, for the sake of one printed table.
+    """Return the attributes listed for a class, or else its public fields and properties."""
+    names = next((names for kind, names in _LISTED.items() if isinstance(value, kind)), None)
+    if names is None:
+        properties = inspect.getmembers(type(value), lambda member: isinstance(member, property))
+        names = [*(part.name for part in dataclasses.fields(value)), *dict(properties)]
+    parts = {name: getattr(value, name) for name in names if not name.startswith("_")}
+    match value:
+        case Recording():
+            parts["steps"] = map(_whole_step, value.steps)
+        case Step():
+            parts["node_count"] = len(value.nodes)
+        case Diff():
+            del parts["repeats"]  # Hundreds of steps, for the sake of one printed table.
     return parts
 
 
-@_parts.register
-def _(edits: Edits) -> dict[str, object]:
-    return _named(edits, _EDITS)
-
-
 def _whole_step(step: Step) -> dict[str, object]:
+    """Return a step with its nodes and edges, which it goes without inside another result."""
     edges = step.nodes.structure.edges
     names = ("source", "target", "slot", "output")
     rows = zip(*(getattr(edges, name).tolist() for name in names), strict=True)
@@ -168,7 +143,3 @@ def _whole_step(step: Step) -> dict[str, object]:
         "edges": (dict(zip(names, row, strict=True)) for row in rows),
         "operations": None if step.operations is None else iter(step.operations),
     }
-
-
-def _named(value: object, names: Sequence[str]) -> dict[str, object]:
-    return {name: getattr(value, name) for name in names}

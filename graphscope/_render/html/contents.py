@@ -1,9 +1,8 @@
 """What the page shows of each kind of result, beyond its report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import singledispatch
 
 from graphscope._data.closures import ClosureComparison
 from graphscope._data.comparison import Comparison
@@ -16,6 +15,7 @@ from graphscope._data.location import Location
 from graphscope._data.memory import Memory
 from graphscope._data.recording import Recording, main_step, measured_flow
 from graphscope._data.step import Step
+from graphscope._diff import diff_steps
 from graphscope._render.chart import Chart
 from graphscope._render.charts.flow import flow_chart
 from graphscope._render.charts.gaps import gap_chart
@@ -40,7 +40,7 @@ MOST_GRAPHS = 6
 @dataclass(frozen=True)
 class Contents:
     kind: str
-    subjects: dict[str, Step | Diff] = field(default_factory=dict)
+    subjects: Mapping[str, Step | Diff] = field(default_factory=dict)
     """The graphs to explore, by label. The page opens on the first."""
     foremost: int = 1
     """How many of the subjects get the full room."""
@@ -65,82 +65,60 @@ def step_label(step: Step) -> str:
 
 
 def step_named(finding: Finding) -> int | None:
-    """In older files, a finding's step is only in its message."""
+    """Return the step that a finding is about. In older files only its message says that."""
     worded = re.match(r"in step (\d+) ", finding.message)
     return int(worded[1]) if finding.step is None and worded else finding.step
 
 
-@singledispatch
 def contents(result: object) -> Contents:
+    """Choose the graphs and the sections for a result."""
+    match result:
+        case Recording():
+            return _recording(result)
+        case Comparison():
+            return _comparison(result)
+        case Step():
+            return Contents("step", {step_label(result): result})
+        case Diff():
+            return _diff("diff", result)
+        case Divergence(steps=[before, after]):
+            diff = diff_steps(before, after, names=result.names)
+            return _diff("divergence", replace(diff, divergence=result))
+        case Divergence():
+            return Contents("divergence", sections=_gaps(result), details_first=True)
+        case Memory():
+            section = Section("memory", "Memory", "Live tensors", memory_charts([("", result)]))
+            return Contents("memory", sections=[section])
+        case GradientFlow():
+            return Contents("gradient flow", sections=_flow(result))
+        case ClosureComparison():
+            steps = {
+                name: each.flow.step for name, each in [*result.variants.items()][:MOST_GRAPHS]
+            }
+            return Contents("closures", steps, has_picture=True, details_first=True)
+        case ControlFlow():
+            return Contents("control flow", {result.name: result.step}, details_first=True)
+        case PathComparison():
+            return replace(_diff("paths", result.diff), details_first=True)
     return Contents("report", has_picture=True)
 
 
-@contents.register
-def _(step: Step) -> Contents:
-    return Contents("step", {step_label(step): step})
-
-
-@contents.register
-def _(memory: Memory) -> Contents:
-    charts = memory_charts([("", memory)])
-    return Contents("memory", sections=[Section("memory", "Memory", "Live tensors", charts)])
-
-
-@contents.register
-def _(flow: GradientFlow) -> Contents:
-    return Contents("gradient flow", sections=_flow(flow))
-
-
-def _flow(flow: GradientFlow | None) -> list[Section]:
-    return _charted("flow", "Gradients", "Gradient flow", flow_chart(flow)) if flow else []
-
-
-def _charted(id: str, name: str, heading: str, chart: Chart) -> list[Section]:
-    """Make a section of a chart, unless it has nothing to plot."""
-    return [Section(id, name, heading, chart)] if chart.plots else []
-
-
-@contents.register
-def _(diff: Diff) -> Contents:
-    subjects: dict[str, Step | Diff] = {" and ".join(side_names(diff)): diff}
-    found = diff.divergence
+def _diff(kind: str, diff: Diff) -> Contents:
+    found, subjects = diff.divergence, {" and ".join(side_names(diff)): diff}
     return Contents(
-        "diff", subjects, sections=_gaps(found), culprit=_parting_line(found), divergence=found
+        kind, subjects, sections=_gaps(found), culprit=_parting_line(found), divergence=found
     )
 
 
-@contents.register
-def _(divergence: Divergence) -> Contents:
-    return Contents("divergence", sections=_gaps(divergence), details_first=True)
-
-
-def _gaps(divergence: Divergence | None) -> list[Section]:
-    if divergence is None:
-        return []
-    return _charted("gaps", "Values", "The gap between the runs", gap_chart(divergence))
-
-
-def _run(recording: Recording) -> list[Section]:
-    if recording.time is None or recording.time.iterations < FEWEST_ITERATIONS:
-        return []
-    return _charted("run", "Run", "Curves and phases of the run", run_chart(recording))
-
-
-def _slowest_lines(recording: Recording) -> list[Location]:
-    """List the lines that the report's table of a run's time may quote."""
-    if recording.time is None or recording.time.iterations < FEWEST_ITERATIONS:
-        return []
-    return [line.location for line in recording.time.lines if line.phase != "start-up"][:ROWS]
-
-
-def _parting_line(divergence: Divergence | None) -> Location | None:
-    return next(iter(divergence.locations), None) if divergence else None
-
-
-@contents.register
-def _(recording: Recording) -> Contents:
-    if not (steps := recording.steps):
-        return Contents("recording", sections=_run(recording))
+def _recording(recording: Recording) -> Contents:
+    """Show the steps that findings name, the main step, one of each graph, and then any others."""
+    steps, time = recording.steps, recording.time
+    sections, quoted = [], []
+    if time and time.iterations >= FEWEST_ITERATIONS:
+        sections = _charted("run", "Run", "Curves and phases of the run", run_chart(recording))
+        quoted = [line.location for line in time.lines if line.phase != "start-up"][:ROWS]
+    if not steps:
+        return Contents("recording", sections=sections)
     kept = {step.index: step for step in steps}
     named = [kept[index] for index in map(step_named, recording.findings) if index in kept]
     shown = list(dict.fromkeys([*named, main_step(recording)]))
@@ -152,28 +130,25 @@ def _(recording: Recording) -> Contents:
     # The tallest bars of the strip are the ones that get clicked.
     slowest = sorted(steps, key=lambda step: -(step.backward_seconds or 0))[:2]
     spare = dict.fromkeys([*slowest, steps[0], *reversed(steps)])
+    sections += Section("steps", "Steps", "Steps", strip(steps)), *_flow(measured_flow(recording))
     return Contents(
         "recording",
         {step_label(step): step for step in shown},
         foremost,
-        spare_steps=[step for step in spare if step not in shown],
-        sections=[
-            *_run(recording),
-            Section("steps", "Steps", "Steps", strip(steps)),
-            *_flow(measured_flow(recording)),
-        ],
-        quoted=_slowest_lines(recording),
+        [step for step in spare if step not in shown],
+        sections,
+        quoted=quoted,
     )
 
 
-@contents.register
-def _(comparison: Comparison) -> Contents:
+def _comparison(comparison: Comparison) -> Contents:
+    """Show the steady steps, and the first steps or the forward operations if those have news."""
     divergence = telling_divergence(comparison)
     steady, first = (
         replace(diff, divergence=divergence)
         for diff in (comparison.diff, comparison.first_step_diff)
     )
-    subjects: dict[str, Step | Diff] = {"steady steps": steady}
+    subjects = {"steady steps": steady}
     graphs = [(diff.before.fingerprint, diff.after.fingerprint) for diff in (steady, first)]
     if graphs[0] != graphs[1] or steady.identical != first.identical:
         subjects["first steps"] = first
@@ -194,18 +169,18 @@ def _(comparison: Comparison) -> Contents:
     )
 
 
-@contents.register
-def _(comparison: ClosureComparison) -> Contents:
-    variants = list(comparison.variants.values())[:MOST_GRAPHS]
-    subjects: dict[str, Step | Diff] = {variant.name: variant.flow.step for variant in variants}
-    return Contents("closures", subjects, has_picture=True, details_first=True)
+def _flow(flow: GradientFlow | None) -> list[Section]:
+    return _charted("flow", "Gradients", "Gradient flow", flow_chart(flow)) if flow else []
 
 
-@contents.register
-def _(flow: ControlFlow) -> Contents:
-    return Contents("control flow", {flow.name: flow.step}, details_first=True)
+def _gaps(found: Divergence | None) -> list[Section]:
+    return _charted("gaps", "Values", "The gap between the runs", gap_chart(found)) if found else []
 
 
-@contents.register
-def _(paths: PathComparison) -> Contents:
-    return Contents("paths", {" and ".join(paths.diff.names): paths.diff}, details_first=True)
+def _charted(id: str, name: str, heading: str, chart: Chart) -> list[Section]:
+    """Make a section of a chart, unless it has nothing to plot."""
+    return [Section(id, name, heading, chart)] if chart.plots else []
+
+
+def _parting_line(divergence: Divergence | None) -> Location | None:
+    return next(iter(divergence.locations), None) if divergence else None

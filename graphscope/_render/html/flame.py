@@ -2,177 +2,120 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from graphscope._data.module_paths import lineage
-from graphscope._data.nodes import Node
 from graphscope._data.step import Step
-from graphscope._data.words import duration, share
+from graphscope._data.words import duration, share, signed
+from graphscope._diff.compiled import plain_path
+from graphscope._diff.labels import mixed
 from graphscope._render.reports.cells import label, label_and_source
-from graphscope._render.view.labels import signed_duration
+from graphscope._render.view.names import relative
 
 MOST_FRAMES = 1000
 """The narrowest of any more are left out. They would be under a pixel wide."""
 
-
-class _Level(NamedTuple):
-    name: str
-    description: str
-    is_op: bool = False
+_Path = tuple[tuple[str, str], ...]
+"""The name and the description of a frame and of those around it, outermost first."""
+_ROOT = (("backward", "backward"),)
 
 
-_Path = tuple[_Level, ...]
-
-
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """`left` and `width` are shares of the whole. `heat` is up to 1, and negative if faster."""
 
-    node: int | None
-    """For an op, the index of the first node that it stands for."""
-    label: str
-    description: str
-    depth: int
     left: float
+    depth: int
     width: float
     heat: float
+    label: str
+    description: str
+    node: int | None
+    """For an op, the index of the first node that it stands for."""
 
 
-@dataclass(frozen=True)
-class Flame:
+class Flame(NamedTuple):
     name: str
     side: int
     frames: list[Frame]
     left_out: int
     by_change: bool
 
-    @property
-    def depth(self) -> int:
-        return 1 + max((frame.depth for frame in self.frames), default=0)
+
+def flames(sides: Sequence[tuple[str, Step]], *, by_stack: bool) -> list[Flame]:
+    """Build a flame graph for each side that has times.
+
+    Two sides' modules are coloured by their change. Lines are not, as they move between versions,
+    nor the modules of a compiled step, among which a region's time cannot be divided.
+    """
+    times = [_times(step, by_stack) for _, step in sides]
+    (before, _), (after, _) = times[0], times[-1]
+    is_compiled = any(step.nodes.regions for _, step in sides)
+    by_change = len(sides) > 1 and bool(before and after) and not by_stack and not is_compiled
+    found = []
+    for side, (seconds, nodes) in enumerate(times):
+        frames = []
+        for path, left in _placed(seconds).items():
+            own, whole, (name, description) = seconds[path], seconds[_ROOT], path[-1]
+            description += f": {duration(own)}, {share(own, whole)}"
+            heat = math.sqrt(own / whole)
+            if by_change:
+                change = after.get(path, 0) - before.get(path, 0)
+                heat = math.copysign(
+                    math.sqrt(abs(change) / max(before[_ROOT], after[_ROOT])), change
+                )
+                description += f", change {signed(duration, change)}"
+            words = f"{name}  {duration(own)}", description
+            frames.append(
+                Frame(left / whole, len(path) - 1, own / whole, heat, *words, nodes.get(path))
+            )
+        if frames:
+            left_out = len(seconds) - len(frames)
+            found.append(Flame(sides[side][0], side, sorted(frames), left_out, by_change))
+    return found
 
 
-class _Times(NamedTuple):
-    """By frame, in the order in which the forward pass reached them."""
-
-    seconds: dict[_Path, float]
-    nodes: dict[_Path, int]
-
-
-def module_flames(sides: Sequence[tuple[str, Step]]) -> list[Flame]:
-    """One for each side that has times. Two are coloured by the change, and one by its time."""
-
-    def path(node: Node) -> _Path:
-        # `torch.compile` wraps a model in a module, which its eager twin does not have.
-        own = ".".join(part for part in (node.module or "").split(".") if part != "_orig_mod")
-        outermost_first = [*lineage(own)][-2::-1]
-        return tuple(_Level(_short(module), module) for module in outermost_first)
-
-    # A compiled region's time cannot be divided among its modules, so none of them has a change.
-    by_change = not any(step.nodes.regions for _, step in sides)
-    timed = [(name, _times(_kinds(step, "module"), path)) for name, step in sides]
-    return _flames(timed, by_change)
-
-
-def stack_flames(sides: Sequence[tuple[str, Step]]) -> list[Flame]:
-    """The same by call stack. Lines move between two sides, so each is coloured by its time."""
-    return _flames([(name, _stack_times(step)) for name, step in sides], False)
-
-
-def _stack_times(step: Step) -> _Times:
-    """Of the outer lines that all nodes share, such as a test runner's, only the last is shown."""
-    kinds = _kinds(step, "location", "callers")
-    if not (stacks := [node.stack[::-1] for node, _ in kinds if node.stack]):
-        return _Times({}, {})
-    shared = len([*takewhile(lambda lines: len({*lines}) == 1, zip(*stacks, strict=False))])
-
-    def path(node: Node) -> _Path:
-        lines = node.stack[::-1][max(shared - 1, 0) :]
-        return tuple(_Level(label(at), label_and_source(at)) for at in lines)
-
-    return _times(kinds, path)
+def _times(step: Step, by_stack: bool) -> tuple[dict[_Path, float], dict[_Path, int]]:
+    """Return the time of each frame, in the order of the forward pass, and each op's first node."""
+    labels = step.nodes.structure
+    columns = (labels.location, labels.callers) if by_stack else (labels.module,)
+    kinds = mixed(labels.op.codes, *(column.codes for column in columns))
+    _, first_rows, groups = np.unique(kinds, return_index=True, return_inverse=True)
+    totals = np.bincount(groups, np.nan_to_num(step.nodes.measures.seconds)).tolist()
+    timed = [
+        (step.nodes[row], total)
+        for row, total in sorted(zip(first_rows.tolist(), totals, strict=True))
+        if total > 0
+    ]
+    # Of the outer lines that all nodes share, such as a test runner's, only the last is shown.
+    stacks = [node.stack[::-1] for node, _ in timed if node.stack]
+    shared = takewhile(lambda lines: len({*lines}) == 1, zip(*stacks, strict=False))
+    skipped = max(len([*shared]) - 1, 0)
+    seconds: dict[_Path, float] = defaultdict(float)
+    nodes: dict[_Path, int] = {}
+    for node, total in timed if stacks or not by_stack else ():
+        if by_stack:
+            around = [(label(at), label_and_source(at)) for at in node.stack[::-1][skipped:]]
+        else:
+            modules = [*lineage(plain_path(node.module))][-2::-1]
+            around = [(relative(module, module.rpartition(".")[0]), module) for module in modules]
+        path = (*_ROOT, *around, (node.op, f"{node.op} in {around[-1][1]}" if around else node.op))
+        nodes.setdefault(path, node.index)
+        for depth in range(len(path)):
+            seconds[path[: depth + 1]] += total
+    return seconds, nodes
 
 
-def _kinds(step: Step, *labels: str) -> list[tuple[Node, float]]:
-    """The first node with each op and value of these labels, and the time of all those."""
-    groups = np.zeros(len(step.nodes), np.int64)
-    for name in (*labels, "op"):
-        pairs = groups << 32 | getattr(step.nodes.structure, name).codes
-        _, first_rows, groups = np.unique(pairs, return_index=True, return_inverse=True)
-    totals = np.bincount(groups, np.nan_to_num(step.nodes.measures.seconds))
-    found = sorted(zip(first_rows.tolist(), totals.tolist(), strict=True))
-    return [(step.nodes[row], total) for row, total in found if total > 0]
-
-
-def _times(kinds: list[tuple[Node, float]], path_of: Callable[[Node], _Path]) -> _Times:
-    times = _Times(defaultdict(float), {})
-    for node, total in kinds:
-        around = path_of(node)
-        where = f"{node.op} in {around[-1].description}" if around else node.op
-        path = (*around, _Level(node.op, where, is_op=True))
-        times.nodes.setdefault(path, node.index)
-        for depth in range(len(path) + 1):
-            times.seconds[path[:depth]] += total
-    return times
-
-
-def _flames(sides: list[tuple[str, _Times]], by_change: bool) -> list[Flame]:
-    timed = [(name, times) for name, times in sides if times.seconds]
-    whole, changes = max((times.seconds[()] for _, times in timed), default=0.0), None
-    if by_change and len(timed) == 2:
-        before, after = (times.seconds for _, times in timed)
-        changes = {path: after.get(path, 0) - before.get(path, 0) for path in before | after}
-    built = []
-    for side, (name, times) in enumerate(sides):
-        if not times.seconds:
-            continue
-        frames = [_frame(*spot, times, changes, whole) for spot in _stacked(times.seconds)]
-        built.append(Flame(name, side, frames, len(times.seconds) - len(frames), bool(changes)))
-    return built
-
-
-def _stacked(seconds: dict[_Path, float]) -> Iterator[tuple[_Path, float]]:
-    """Each frame that is wide enough, with the time to the left of it."""
+def _placed(seconds: Mapping[_Path, float]) -> dict[_Path, float]:
+    """Return the frames that are wide enough to show, each with the time to the left of it."""
     narrowest = sorted(seconds.values())[-MOST_FRAMES - 1] if len(seconds) > MOST_FRAMES else 0
-    children: dict[_Path, list[_Path]] = defaultdict(list)
-    for path in filter(None, seconds):
-        children[path[:-1]].append(path)
-
-    def below(path: _Path, left: float) -> Iterator[tuple[_Path, float]]:
-        yield path, left
-        for child in children[path]:
-            if seconds[child] > narrowest:
-                yield from below(child, left)
-            left += seconds[child]
-
-    return below((), 0)
-
-
-def _frame(
-    path: _Path, left: float, times: _Times, changes: dict[_Path, float] | None, slower_whole: float
-) -> Frame:
-    own, whole = times.seconds[path], times.seconds[()]
-    level = path[-1] if path else _Level("backward", "backward")
-    description = f"{level.description}: {duration(own)}, {share(own, whole)}"
-    heat = own / whole
-    if changes is not None:
-        heat = changes[path] / slower_whole
-        description += f", change {signed_duration(changes[path])}"
-    return Frame(
-        node=times.nodes.get(path),
-        label=f"{level.name}  {duration(own)}",
-        description=description,
-        depth=len(path),
-        left=left / whole,
-        width=own / whole,
-        heat=math.copysign(math.sqrt(abs(heat)), heat),
-    )
-
-
-def _short(module: str) -> str:
-    parent, _, last = module.rpartition(".")
-    return f"{parent.rpartition('.')[2]}.{last}" if parent and last.isdigit() else last
+    lefts, filled_to = {}, defaultdict[_Path, float](float)
+    for path, own in seconds.items():
+        filled_to[path] = filled_to[path[:-1]]
+        filled_to[path[:-1]] += own
+        if own > narrowest:
+            lefts[path] = filled_to[path]
+    return lefts

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 from graphscope._data.blocks import KINDS, Holder, by_line, kinds_in
 from graphscope._data.memory import Memory, Moment
 from graphscope._data.words import size
-from graphscope._render.memory_plot import COLORS, bars
+from graphscope._render.charts.memory import COLORS, bars, phase_lengths
 from graphscope._render.reports.cells import ROWS
 from graphscope._render.reports.memory import holder_cells
 
@@ -36,22 +35,22 @@ class MemoryChart:
 
 
 def memory_charts(sides: Sequence[tuple[str, Memory | None]]) -> list[MemoryChart]:
-    """One for each device of each side, all on one scale."""
+    """Chart each device of each side, all on one scale."""
     memories = [
         (side, name, each)
         for side, (name, memory) in enumerate(sides)
         for each in (memory.devices.values() if memory else ())
     ]
     top = max((memory.peak_bytes for *_, memory in memories), default=0) or 1
-    return [_chart(*entry, top) for entry in memories]
-
-
-def _chart(side: int, name: str, memory: Memory, top: int) -> MemoryChart:
-    shown = bars(memory, _BARS)
-    slices = [_slice(memory, bar.moment, [held / top for held in bar.by_kind]) for bar in shown]
-    phases = [(phase, len(list(run))) for phase, run in groupby(bar.moment.phase for bar in shown)]
-    title = f"{name}: " * bool(name) + f"{size(memory.peak_bytes)} at the peak on {memory.device}"
-    return MemoryChart(side, title, slices, phases)
+    charts = []
+    for side, name, memory in memories:
+        moments, sizes = bars(memory, _BARS)
+        slices = [_slice(memory, *bar) for bar in zip(moments, (sizes / top).tolist(), strict=True)]
+        title = (
+            f"{name}: " * bool(name) + f"{size(memory.peak_bytes)} at the peak on {memory.device}"
+        )
+        charts.append(MemoryChart(side, title, slices, phase_lengths(moments)))
+    return charts
 
 
 def _slice(memory: Memory, moment: Moment, shares: list[float]) -> Slice:

@@ -18,13 +18,13 @@ from graphscope._data.step import Step
 from graphscope._data.version import __version__
 from graphscope._data.words import duration, plural, printable, size, spans
 from graphscope._file.atomic import write_text
-from graphscope._render.dispatch import picture, report
+from graphscope._render.dispatch import report
 from graphscope._render.document import Block, Listing, Paragraph, Verdict
 from graphscope._render.html.catalog import Catalog, Place
 from graphscope._render.html.contents import Contents, contents, step_label, step_named
 from graphscope._render.html.panel import Panel, panel, sides
 from graphscope._render.html.placement import placement
-from graphscope._render.image import svg_address
+from graphscope._render.image import picture_address, svg_address
 from graphscope._render.layout import INSTALL, GraphvizError
 from graphscope._render.notebook import blocks_html
 
@@ -48,10 +48,7 @@ class _Target(NamedTuple):
 
 
 def write(result: object, path: Path, **options: Any) -> None:
-    write_text(path, _page(result, options))
-
-
-def _page(result: object, options: Mapping[str, Any]) -> str:
+    """Save a result as one page. The options are those of a picture."""
     parts, blocks, catalog = contents(result), report(result), Catalog()
     summary, findings, details = _sorted(blocks)
     culprit = _verdict_target(parts)
@@ -60,15 +57,15 @@ def _page(result: object, options: Mapping[str, Any]) -> str:
     panels = _panels(parts, findings, named, catalog, {} if parts.has_picture else options)
     try:
         layouts = [placement(sketch)._asdict() for sketch in catalog.sketches]
-        image = _image(result, options) if parts.has_picture else None
+        image = picture_address(result, **options) if parts.has_picture else None
         missing = None
     except GraphvizError as error:
         missing = f"The picture is left out ({error}). {INSTALL}, then save again."
-        warnings.warn(missing, stacklevel=5)
+        warnings.warn(missing, stacklevel=4)
         panels = [replace(shown, graph=None, graph_notes=[]) for shown in panels]
         layouts, image = [], None
     listed = sorted(panels, key=lambda shown: shown.step.index if shown.step else 0)
-    return _template().render(
+    page = _template().render(
         title=next((block.text for block in summary if isinstance(block, Verdict)), parts.kind),
         parts=parts,
         summary=summary,
@@ -85,22 +82,21 @@ def _page(result: object, options: Mapping[str, Any]) -> str:
         steps=[p.step and {"index": p.step.index, "graph": p.step.fingerprint} for p in listed],
         layouts=layouts,
     )
+    write_text(path, page)
 
 
 def _sorted(blocks: list[Block]) -> tuple[list[Block], list[Finding], list[Block]]:
     """Part the verdict, with the sentences and lines that follow it, from findings and the rest."""
-    summary = list(
-        takewhile(
-            lambda block: (
-                isinstance(block, Verdict | Paragraph)
-                or (isinstance(block, Listing) and not block.title)
-            ),
-            blocks,
-        )
-    )
+    summary = list(takewhile(_runs_on, blocks))
     rest = blocks[len(summary) :]
     findings = [block for block in rest if isinstance(block, Finding)]
     return summary, findings, [block for block in rest if not isinstance(block, Finding)]
+
+
+def _runs_on(block: Block) -> bool:
+    return isinstance(block, Verdict | Paragraph) or (
+        isinstance(block, Listing) and not block.title
+    )
 
 
 def _verdict_target(parts: Contents) -> _Target:
@@ -131,7 +127,7 @@ def _quoted(parts: Contents) -> Iterator[Place]:
 
 
 def _places(locations: Sequence[Location], parts: Contents) -> list[Place]:
-    """Each line on the sides that have that very code there, or else on the last."""
+    """Place each line on the sides that have that very code there, or else on the last."""
     steps = [pair for subject in parts.subjects.values() for pair in enumerate(sides(subject))]
     last = max((side for side, _ in steps), default=0)
     return [
@@ -142,6 +138,7 @@ def _places(locations: Sequence[Location], parts: Contents) -> list[Place]:
 
 
 def _holds(step: Step, location: Location) -> bool:
+    """Say whether a step has this very line, with the same text if that is known."""
     if (text := step.sources.get(location.file, {}).get(location.line)) is not None:
         return text.strip() == location.source
     graphs = filter(None, (step.nodes, step.operations))
@@ -155,7 +152,7 @@ def _panels(
     catalog: Catalog,
     options: Mapping[str, Any],
 ) -> list[Panel]:
-    """The first is the one that the page opens on."""
+    """Build a panel for each subject, and for as many spare steps as fit. The first is shown."""
     panels: list[Panel] = []
 
     def add(label: str, subject: Step | Diff, share: float) -> None:
@@ -163,9 +160,7 @@ def _panels(
         first = panels[0].step if panels else None
         alike = first and sides(subject)[0].nodes.structure == first.nodes.structure
         own = options if alike or not panels else {}
-        panels.append(
-            panel(label, subject, catalog, findings=findings, named=named, share=share, options=own)
-        )
+        panels.append(panel(label, subject, catalog, findings, named, share=share, options=own))
 
     for number, (label, subject) in enumerate(parts.subjects.items()):
         add(label, subject, 1 if number < parts.foremost else _SHARE_OF_OTHERS)
@@ -175,16 +170,6 @@ def _panels(
             break
         add(step_label(step), step, 1)
     return panels
-
-
-def _image(result: object, options: Mapping[str, Any]) -> str | None:
-    try:
-        drawn = picture(result, **options)
-    except ValueError:
-        if options:
-            raise
-        return None  # This result has nothing to draw.
-    return svg_address(drawn)
 
 
 @cache

@@ -11,12 +11,13 @@ from graphscope._data.edits import Diff
 from graphscope._data.finding import Finding
 from graphscope._data.step import Step
 from graphscope._data.words import plural, printable
+from graphscope._render.advice import worded
 from graphscope._render.html.boxes import Tree, tree
 from graphscope._render.html.catalog import Catalog, Place
-from graphscope._render.html.flame import module_flames, stack_flames
+from graphscope._render.html.flame import flames
 from graphscope._render.html.memory import memory_charts
 from graphscope._render.html.source import source_view
-from graphscope._render.view import View, blamed_nodes, fold
+from graphscope._render.view import Scene, View, blamed_nodes, fold
 from graphscope._render.view.scene import FORWARD_NOTE
 
 MOST_BOXES = 4000
@@ -57,71 +58,51 @@ def panel(
     label: str,
     subject: Step | Diff,
     catalog: Catalog,
-    *,
     findings: Sequence[Finding],
     named: Sequence[Place],
+    *,
     share: float,
     options: Mapping[str, Any],
 ) -> Panel:
     """Build a panel in `share` of the usual room. `named` are the lines that the report quotes."""
-    blamed = blamed_nodes(subject, findings) if isinstance(subject, Step) else []
-    view = fold(subject, blamed, **options)
-    names = subject.names if isinstance(subject, Diff) else ()
-    tied = {name: others for step in sides(subject) for name, others in step.tied_names.items()}
-    boxes = tree(view, catalog, int(share * MOST_BOXES), tied) if view.root.length else None
-    sections = list(_sections(subject, view, named, share))
-    graph: dict[str, object] | None = None
-    node_boxes = [boxes.box_of_row[rows] for rows in view.scene.node_rows] if boxes else []
-    if boxes:
-        parting = view.scene.parting
-        graph = {
-            "boxes": boxes.boxes,
-            "color": _color(view, options),
-            "names": names,
-            "focused": bool(view.options.focus),
-            "parting": None if parting is None else int(boxes.box_of_row[parting]),
-            "difference": _difference(subject),
-            "findings": [_finding_box(finding, subject, node_boxes) for finding in findings],
-        }
-    return Panel(
-        label=label,
-        step=subject if isinstance(subject, Step) else None,
-        names=names,
-        graph=graph,
-        graph_notes=list(_notes(view, boxes)),
-        sections={section.id: section for section in sections},
-        size=len(boxes.boxes if boxes else ()) + sum(section.size for section in sections),
-        node_boxes=node_boxes,
-    )
+    step, diff = (subject, None) if isinstance(subject, Step) else (None, subject)
+    view = fold(subject, blamed_nodes(step, findings) if step else [], **options)
+    names, scene = diff.names if diff else (), view.scene
+    sections = {each.id: each for each in _sections(sides(subject), names, scene, named, share)}
+    size = sum(section.size for section in sections.values())
+    if not view.root.length:
+        notes = ["There is no graph: nothing that was recorded requires a gradient."]
+        return Panel(label, step, names, None, notes, sections, size, [])
+    boxes = tree(view, catalog, int(share * MOST_BOXES))
+    node_boxes = [boxes.box_of_row[rows] for rows in scene.node_rows]
+    nodes = [_node_of(finding, subject) if node_boxes else None for finding in findings]
+    graph = {
+        "boxes": boxes.boxes,
+        "color": "edit" if view.root.edits and not options.get("color") else view.options.color,
+        "names": names,
+        "focused": bool(view.options.focus),
+        "parting": None if scene.parting is None else int(boxes.box_of_row[scene.parting]),
+        "difference": printable(diff.divergence.explanation) if diff and diff.divergence else "",
+        "findings": [None if node is None else int(node_boxes[-1][node]) for node in nodes],
+    }
+    notes = [*map(worded, _notes(view, boxes))]
+    return Panel(label, step, names, graph, notes, sections, size + len(boxes.boxes), node_boxes)
 
 
-def _difference(subject: Step | Diff) -> str:
-    """Say what differs where the values part, for the inspector."""
-    found = subject.divergence if isinstance(subject, Diff) else None
-    return printable(found.explanation) if found else ""
-
-
-def _finding_box(finding: Finding, subject: Step | Diff, node_boxes: Sequence[Rows]) -> int | None:
-    """Return the box of a finding's node, or of the parameter that it is about.
-
-    None leaves the choice to the finding's lines.
-    """
-    if not node_boxes:
-        return None
-    if isinstance(subject, Step) and (nodes := blamed_nodes(subject, [finding])):
-        return int(node_boxes[0][nodes[0]])
-    step = sides(subject)[-1]
-    labels = step.nodes.structure
+def _node_of(finding: Finding, subject: Step | Diff) -> int | None:
+    """Return a finding's node, or its parameter's. None leaves the choice to its lines."""
+    if isinstance(subject, Step) and (blamed := blamed_nodes(subject, [finding])):
+        return blamed[0]
+    nodes = sides(subject)[-1].nodes
+    on_line = nodes.structure.location.where(finding.locations[:1].__contains__)
     if finding.kind == "nan_gradient":
         # Older files name only the line. Backward runs from the last row, so the NaN began there.
-        blamed = labels.location.where(finding.locations[:1].__contains__)
-        if len(spoiled := np.flatnonzero(blamed & (step.nodes.measures.finite == 0))):
-            return int(node_boxes[-1][spoiled[-1]])
-    leaves = np.flatnonzero(labels.parameter.where(set(finding.parameters).__contains__)).tolist()
-    if finding.locations and finding.locations[0] in labels.location.values:
+        rows = np.flatnonzero(on_line & (nodes.measures.finite == 0))[::-1]
+    else:
         # The line to blame comes first. A parameter then only says which of its calls is meant.
-        leaves = [leaf for leaf in leaves if labels.location[leaf] == finding.locations[0]]
-    return int(node_boxes[-1][leaves[0]]) if leaves else None
+        leaves = nodes.structure.parameter.where(set(finding.parameters).__contains__)
+        rows = np.flatnonzero(leaves & on_line if on_line.any() else leaves)
+    return next(iter(rows.tolist()), None)
 
 
 def sides(subject: Step | Diff) -> list[Step]:
@@ -129,34 +110,24 @@ def sides(subject: Step | Diff) -> list[Step]:
 
 
 def _sections(
-    subject: Step | Diff, view: View, named: Sequence[Place], share: float
+    steps: Sequence[Step], names: Sequence[str], scene: Scene, named: Sequence[Place], share: float
 ) -> Iterator[Section]:
-    steps = sides(subject)
-    code = source_view(steps, view.scene, named, int(share * MOST_SOURCE_ROWS))
+    """Yield the source, the flame graphs and the memory, as far as they were recorded."""
+    code = source_view(steps, scene, named, int(share * MOST_SOURCE_ROWS))
     if code.spreads:
         yield Section("source", "Source", "Source", code, sum(len(s.rows) for s in code.spreads))
-    names = subject.names if isinstance(subject, Diff) else [""]
-    for section, flames in (
-        (("flame", "Flame graph", "Backward time by module"), module_flames),
-        (("stacks", "Call stacks", "Backward time by call stack"), stack_flames),
-    ):
-        if charts := flames(list(zip(names, steps, strict=True))):
-            yield Section(*section, charts, sum(len(chart.frames) for chart in charts))
-    if timelines := memory_charts([(n, s.memory) for n, s in zip(names, steps, strict=True)]):
+    titled = list(zip(names or [""], steps, strict=True))
+    for id, name, by in ("flame", "Flame graph", "module"), ("stacks", "Call stacks", "call stack"):
+        if charts := flames(titled, by_stack=id == "stacks"):
+            frames = sum(len(chart.frames) for chart in charts)
+            yield Section(id, name, f"Backward time by {by}", charts, frames)
+    if timelines := memory_charts([(name, step.memory) for name, step in titled]):
         bars = sum(len(timeline.slices) for timeline in timelines)
         yield Section("memory", "Memory", "Live tensors", timelines, _PARTS_OF_BAR * bars)
 
 
-def _color(view: View, options: Mapping[str, Any]) -> str | None:
-    if options.get("color"):
-        return view.options.color
-    return "edit" if view.root.edits else view.options.color
-
-
-def _notes(view: View, boxes: Tree | None) -> Iterator[str]:
-    if boxes is None:
-        yield "There is no graph: nothing that was recorded requires a gradient."
-        return
+def _notes(view: View, boxes: Tree) -> Iterator[str]:
+    """Say what the graph shows, and what it leaves out."""
     if view.scene.forward:
         yield FORWARD_NOTE
     if boxes.most_iterations > 1:

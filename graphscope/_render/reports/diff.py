@@ -13,7 +13,7 @@ from graphscope._render.reports.diff_costs import cost_blocks, tallies
 from graphscope._render.reports.diff_hunks import hunk_listing, part_listings
 from graphscope._render.reports.diff_sentences import edits_clause
 from graphscope._render.reports.divergence import divergence_details, divergence_summary
-from graphscope._render.reports.gradient_norms import norm_blocks, norms_sentence
+from graphscope._render.reports.gradient_norms import norms_sentence
 
 _MOST_HUNKS = 12
 
@@ -23,12 +23,16 @@ def _(diff: Diff) -> Iterator[Block]:
     yield Verdict(diff_verdict(diff))
     if diff.divergence is not None:
         yield from divergence_details(diff.divergence)
-    yield from norm_blocks(diff)
     yield from diff_details(diff)
+    if norms_sentence(diff):
+        yield Note(
+            "Other data or weights change norms too. For the first line at which the numbers "
+            "differ, record both sides with values=True."
+        )
 
 
 def diff_verdict(diff: Diff) -> str:
-    """About the numbers too, as far as they were recorded."""
+    """Give the verdict on the graphs, and on the numbers as far as they were recorded."""
     if diff.divergence is None:
         return f"{diff_summary(diff)} {norms_sentence(diff)}".rstrip()
     if diff.identical:
@@ -41,7 +45,7 @@ def diff_verdict(diff: Diff) -> str:
 
 
 def diff_summary(diff: Diff) -> str:
-    """The answer about the graphs, in one sentence."""
+    """Give the verdict on the graphs in one sentence."""
     first, second = diff.names
     backward, forward = diff.backward, diff.forward
     if diff.identical:
@@ -56,7 +60,7 @@ def diff_summary(diff: Diff) -> str:
 
 
 def diff_clause(diff: Diff) -> str:
-    """What differs, to follow a colon."""
+    """Say what differs, in words that follow a colon."""
     if clause := compiling_clause(diff):
         return clause
     if diff.inside and not diff.inside.identical:
@@ -68,7 +72,7 @@ def diff_clause(diff: Diff) -> str:
 
 
 def diff_details(diff: Diff, *, costs: bool = True) -> Iterator[Block]:
-    """All that follows the verdict. `costs` includes the changes in time and saved bytes."""
+    """Yield all that follows the verdict. `costs` includes changes in time and saved bytes."""
     yield from break_changes(diff)
     if compiling_clause(diff):
         yield from compiling_blocks(diff, costs=costs)
@@ -107,6 +111,7 @@ def _edit_blocks(edits: Edits, diff: Diff, part: str) -> Iterator[Block]:
 
 
 def _caveats(diff: Diff) -> Iterator[str]:
+    """Say what could not be compared."""
     steps = diff.before, diff.after
     for name, step in zip(diff.names, steps, strict=True):
         if step.error:
@@ -119,5 +124,5 @@ def _caveats(diff: Diff) -> Iterator[str]:
     elif diff.forward is None and (diff.identical or any(step.operations for step in steps)):
         yield (
             "Scalar arguments, layouts and operations outside the graph were not compared. "
-            "For those, record both sides with ops=True or --ops."
+            "For those, record both sides with ops=True."
         )

@@ -2,17 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
-
-import numpy as np
 
 from graphscope._data.column import Rows
 from graphscope._data.edits import Change, Edits, Input, Move, Rewiring
-from graphscope._data.location import Location
 from graphscope._data.module_paths import common_module
 from graphscope._data.nodes import Node, Nodes, total
 from graphscope._data.ops import LEAF
-from graphscope._data.words import dimensions, duration, listing, module_name, plural, size
+from graphscope._data.words import at_most, dimensions, duration, listing, module_name, plural, size
 from graphscope._diff.cuts import Cut, cuts
 from graphscope._diff.hunks import Hunk, Line
 from graphscope._diff.layout import layout_changes
@@ -29,7 +25,7 @@ Row = tuple[Tone, str]
 
 
 def part_listings(edits: Edits, prefix: str = "") -> Iterator[Listing]:
-    """The parts that come or go as a whole, which no hunk lists."""
+    """List the parts that come or go as a whole, which no hunk holds."""
     yield from map(_cut_listing, cuts(edits))
     for modules in whole_modules(edits):
         yield _modules_listing(modules, prefix)
@@ -40,25 +36,28 @@ def hunk_listing(hunk: Hunk, edits: Edits, prefix: str = "") -> Listing:
 
 
 def _hunk_title(hunk: Hunk, edits: Edits) -> str:
-    """Such as "h.{0–11}.mlp ×12". Where no module says where it is, the node before it does."""
+    """Name a hunk by its modules, as "h.{0–11}.mlp ×12", or else by the node before it."""
     if any(hunk.modules):
-        return _modules(map(module_name, hunk.modules)) + _times(hunk.repeats)
+        return _modules(map(module_name, hunk.modules)) + _times(len(hunk.modules))
     first = hunk.lines[0]
     nodes = edits.before if first.kind == "removed" else edits.after
     row = first.node.index
     earlier = (nodes.structure.op[other] for other in reversed(range(row)))
     op = next((op for op in earlier if op != LEAF), None)
     where = f"after {op}, at index {row:,} of {len(nodes):,}" if op else "at the start"
-    return where + _times(hunk.repeats)
+    return where + _times(len(hunk.modules))
 
 
 def hunk_rows(hunk: Hunk, edits: Edits) -> Iterator[Row]:
-    """Each edit, under the source line that it comes from."""
+    """Yield each edit, under the source line that it comes from."""
     place = None
     for line in hunk.lines[:_MOST_LINES]:
         if (at := line.node.location) and (at, at.source) != place:
             place = at, at.source  # One line number can be other code on the other side.
-            yield "before" if line.kind == "removed" else "after", _source_line(at)
+            yield (
+                "before" if line.kind == "removed" else "after",
+                "  ".join(place_cells(at)).rstrip(),
+            )
         tone: Tone = "changed" if line.kind == "rewired" else line.kind
         first, *further = _texts(line, edits)
         inside = _inner_module(line, hunk, edits)
@@ -70,59 +69,48 @@ def hunk_rows(hunk: Hunk, edits: Edits) -> Iterator[Row]:
 
 
 def _cut_listing(cut: Cut) -> Listing:
+    """List the parameters that lose or gain their gradients, and the places of the cut."""
     tone: Tone = "removed" if cut.lost else "added"
-    modules = cut.nodes.structure.module.take(cut.rows)
-    around = common_module([modules.values[code] for code in np.unique(modules.codes).tolist()])
+    around = common_module(cut.nodes.structure.module.distinct(cut.rows))
     extent = plural(len(cut.rows), "node") + (f" in {module_words(around)}" if around else "")
     names = cut.parameters if len(cut.parameters) <= _MOST_LINES else folded_names(cut.parameters)
-    rows = list(_name_rows(tone, names, plural(len(cut.parameters), "parameter")))
     if unnamed := [leaf for row in cut.leaves.tolist() if not (leaf := cut.nodes[row]).parameter]:
         shapes = listing([_shapes(leaf) for leaf in unnamed])
-        count = plural(len(unnamed), "parameter")
-        rows.append((tone, f"{_SIGNS[tone]} {count} without a name ({shapes})"))
-    rows += (("plain", text) for text in _cut_places(cut))
+        names.append(f"{plural(len(unnamed), 'parameter')} without a name ({shapes})")
+    places = Counter(
+        f"The cut {'is' if cut.lost else 'was'} between {node_place(cut.nodes[end])} "
+        f"and {node_place(user)}"
+        for end, user in zip(cut.ends.tolist(), cut.consumers, strict=True)
+    )
+    texts = [f"{place}{f', {count:,} times' * (count > 1)}." for place, count in places.items()]
+    rows = [*_name_rows(tone, names), *(("plain", text) for text in at_most(texts, _MOST_ITEMS))]
     title = f"This part {'no longer' if cut.lost else 'now'} receives gradients: {extent}"
     return Listing(title, rows)
 
 
+def _name_rows(tone: Tone, names: list[str]) -> list[Row]:
+    return [(tone, text) for text in at_most([f"{_SIGNS[tone]} {n}" for n in names], _MOST_LINES)]
+
+
 def _modules_listing(modules: WholeModules, prefix: str) -> Listing:
     tone: Tone = "added" if modules.added else "removed"
-    rows = list(_name_rows(tone, folded_names(modules.paths), plural(len(modules.paths), "module")))
+    rows = _name_rows(tone, folded_names(modules.paths))
     first = node_place(modules.nodes[int(modules.rows[0])])
     rows.append(("after" if modules.added else "before", f"First comes {first}."))
     title = f"{prefix}{plural(len(modules.paths), 'module')} {tone}"
     return Listing(title + _cost(modules.nodes, modules.rows), rows)
 
 
-def _name_rows(tone: Tone, names: list[str], count: str) -> Iterator[Row]:
-    yield from ((tone, f"{_SIGNS[tone]} {name}") for name in names[:_MOST_LINES])
-    if len(names) > _MOST_LINES:
-        yield "plain", f"… {count} in all"
-
-
-def _cut_places(cut: Cut) -> Iterator[str]:
-    ends = (cut.nodes[row] for row in cut.ends.tolist())
-    places = Counter(zip(map(node_place, ends), map(node_place, cut.consumers), strict=True))
-    for (end, consumer), count in islice(places.items(), _MOST_ITEMS):
-        times = f", {count:,} times" if count > 1 else ""
-        yield f"The cut {'is' if cut.lost else 'was'} between {end} and {consumer}{times}."
-    if len(places) > _MOST_ITEMS:
-        yield f"… and in {plural(len(places) - _MOST_ITEMS, 'more place')}"
-
-
 def _texts(line: Line, edits: Edits) -> list[str]:
+    """Describe an edit in one line, and a rewiring in one more for each input."""
     match line.edit:
         case Change() as change:
-            head = change.after.op
-            if "op" in change.fields:
-                head = f"{change.before.op} → {head}"
+            head = " → ".join(dict.fromkeys([change.before.op, change.after.op]))
             fields = (_field(change, name) for name in change.fields if name != "op")
             return ["  ".join([head, *fields])]
         case Rewiring() as rewiring:
-            moves = [_move(move, edits) for move in rewiring.moves[:_MOST_ITEMS]]
-            if rest := len(rewiring.moves) - len(moves):
-                moves.append(f"… and {plural(rest, 'more input')}")
-            return [f"{rewiring.after.op} is rewired", *moves]
+            moves = [_move(move, edits) for move in rewiring.moves]
+            return [f"{rewiring.after.op} is rewired", *at_most(moves, _MOST_ITEMS)]
         case node:
             return ["  ".join(filter(None, _facts(node, line, edits)))]
 
@@ -130,13 +118,14 @@ def _texts(line: Line, edits: Edits) -> list[str]:
 def _facts(node: Node, line: Line, edits: Edits) -> Iterator[str | None]:
     structure = _side(line, edits).structure
     yield node.op
-    yield listing(folded_names(filter(None, structure.parameter.take(line.rows).tolist())))
-    if node.shapes and len(np.unique(structure.shapes.codes[line.rows])) == 1:
+    yield listing(folded_names(filter(None, structure.parameter.distinct(line.rows))))
+    if node.shapes and len(structure.shapes.distinct(line.rows)) == 1:
         yield _shapes(node)
     yield node.arguments and f"({node.arguments})"
 
 
 def _field(change: Change, name: str) -> str:
+    """Say how one field of a node changed."""
     before, after = change.before, change.after
     if name == "order":
         return "runs at another point"
@@ -158,6 +147,7 @@ def _shapes(node: Node) -> str:
 
 
 def _move(move: Move, edits: Edits) -> str:
+    """Say what one input of a rewired node took before, and takes now."""
     old, new = _source(move.old, edits.before), _source(move.new, edits.after)
     if move.old and move.new:
         if move.old.slot != move.new.slot and edits.matches[move.old.source] == move.new.source:
@@ -183,16 +173,17 @@ def _source(edge: Input | None, nodes: Nodes) -> str:
 
 
 def _inner_module(line: Line, hunk: Hunk, edits: Edits) -> str:
-    """Where an edit is within the hunk's module."""
-    module, around = line.node.module, hunk.module
+    """Say where an edit is within the hunk's module."""
+    module, around = line.node.module, hunk.modules[0]
     if not module or module == around or line.node.parameter:
         return ""
     rows = line.rows[: line.count]
     nodes = _side(line, edits)
     if line.kind in ("changed", "rewired"):
         nodes, rows = edits.after, edits.matches[rows]
-    paths = dict.fromkeys(filter(None, nodes.structure.module.take(rows).tolist()))
-    names = [path.removeprefix(f"{around}.") for path in paths]
+    names = [
+        path.removeprefix(f"{around}.") for path in nodes.structure.module.distinct(rows) if path
+    ]
     return f"  in {_modules(names)}"
 
 
@@ -210,10 +201,6 @@ def _cost(nodes: Nodes, rows: Rows) -> str:
 
 def _side(line: Line, edits: Edits) -> Nodes:
     return edits.after if line.kind == "added" else edits.before
-
-
-def _source_line(location: Location | None) -> str:
-    return "  ".join(place_cells(location)).rstrip()
 
 
 def _times(count: int) -> str:

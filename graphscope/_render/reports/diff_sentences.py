@@ -8,7 +8,6 @@ from math import prod
 from graphscope._data.edits import Change, Edits
 from graphscope._data.module_paths import NUMBER, common_module, unnumbered
 from graphscope._data.nodes import Node
-from graphscope._data.ops import LEAF
 from graphscope._data.words import listing, plural, spans
 from graphscope._diff.cuts import Cut, cuts
 from graphscope._diff.global_edits import GlobalEdit, global_edits, starts_at_input
@@ -96,7 +95,7 @@ def _global_clause(edit: GlobalEdit, edits: Edits, noun: str) -> str:
     values = listing([f"from {old} to {new}" for old, new in edit.values], most=3)
     rows = edit.rows
     extent = plural(len(rows), noun)
-    if leaves := int(edits.before.structure.op.where(LEAF.__eq__)[rows].sum()):
+    if leaves := int(edits.before.structure.is_leaf[rows].sum()):
         extent += f" ({plural(leaves, 'parameter')})"
     from_input = starts_at_input(edits, edit) and not leaves
     start = "" if from_input else _start(edits, int(rows[0]))

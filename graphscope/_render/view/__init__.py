@@ -7,6 +7,7 @@ split      cuts a range of the order into modules, `loops`, lines and stretches
 group      the tree of those ranges, and the edges between them
 folding    which groups are open, given the user's `options`
 labels     what each group is called, from the `names` of what it holds
+facts      what is known about each group
 """
 
 from graphscope._render.view.folding import View, blamed_nodes, fold

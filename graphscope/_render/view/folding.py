@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -64,14 +64,18 @@ def fold(result: Step | Recording | Diff, blamed: Sequence[int] = (), /, **choic
 
     `blamed` are nodes of a step that findings point at. Each is kept out of its loop.
     """
-    options = _options(choices)
+    for name in choices.keys() - vars(Options()):
+        raise TypeError(f"a picture has no option {name!r}; it takes {', '.join(vars(Options()))}")
+    options = Options(**choices)
     if isinstance(result, Diff):
         scene = diff_scene(result)
     elif options.color == "change":
         raise ValueError('color="change" needs a diff; for one step use time, memory or gradient')
     else:
         scene = step_scene(main_step(result) if isinstance(result, Recording) else result)
-    options = replace(options, color=options.color or _default_color(scene))
+    measures = scene.nodes.measures
+    has_only_bytes = np.isnan(measures.seconds).all() and (measures.saved_bytes > 0).any()
+    options = replace(options, color=options.color or ("memory" if has_only_bytes else "time"))
     most_children = max(2, min(MOST_CHILDREN, options.max_nodes or MOST_CHILDREN))
     spotlight = _spotlight(scene, options, blamed)
     order = Order(scene, spotlight, most_children, sliced=options.color == "gradient")
@@ -82,26 +86,6 @@ def blamed_nodes(step: Step, findings: Sequence[Finding]) -> list[int]:
     """List the nodes of a step that findings point at."""
     nodes = (finding.node for finding in findings if finding.step == step.index)
     return [node for node in nodes if node is not None and node < len(step.nodes)]
-
-
-def heat(group: Group, color: str | None) -> float | None:
-    """The figure that a group is coloured by."""
-    figure = {"memory": "saved_bytes", "gradient": "gradient_norm", "change": "seconds_change"}
-    value: float | None = getattr(group, figure.get(color or "", "seconds"))
-    return value
-
-
-def _options(choices: dict[str, Any]) -> Options:
-    names = [option.name for option in fields(Options)]
-    for name in choices.keys() - names:
-        raise TypeError(f"a picture has no option {name!r}; it takes {', '.join(names)}")
-    return Options(**choices)
-
-
-def _default_color(scene: Scene) -> str:
-    measures = scene.nodes.measures
-    untimed = np.isnan(measures.seconds).all()
-    return "memory" if untimed and (measures.saved_bytes > 0).any() else "time"
 
 
 def _spotlight(scene: Scene, options: Options, blamed: Sequence[int]) -> Mask:
@@ -126,8 +110,7 @@ class _Opener:
     """Opens groups in order of rank for as long as their children fit."""
 
     def __init__(self, root: Group, options: Options) -> None:
-        self._root, self._options = root, options
-        self._edited = bool(root.order.edited.any())
+        self._root, self._options, self._is_edited = root, options, root.is_edited
 
     def view(self) -> View:
         opened, boxes, crowded, arrivals = set(), 1, False, count()
@@ -153,20 +136,23 @@ class _Opener:
         return _CLOSE_UP if urgency < _HOT else _OVERVIEW
 
     def _rank(self, group: Group) -> Rank | None:
-        """A group's place in the queue, or None if it stays shut."""
-        options, order, places = self._options, group.order, group.places
-        lit = order.spotlight[places]
+        """Return a group's place in the queue, or None if it stays shut."""
+        options, lit = self._options, group.spotlit
         if options.focus and not lit.all():
             return (_SOUGHT, group.start) if lit.any() else None
         if options.depth is not None and self._depth(group) >= options.depth:
             return None
-        if (lit.any() and not options.focus) or _hides_edits(group):
+        hides_edits = group.is_edited
+        if group.mark in (Mark.ADDED, Mark.REMOVED) and group.length > 1:
+            # A module or a loop that comes or goes as a whole is one edit, and says so shut.
+            hides_edits = group.kind in ("stretch", "line") and group.length <= MOST_CHILDREN
+        if hides_edits or (lit.any() and not options.focus):
             return _SOUGHT, group.start
-        if _is_plain(group):
-            return None
+        if group.length == group.times and group.children[0].kind == "op":
+            return None  # Its label already says all that opening it would show.
         if options.depth is not None:
             return _ASKED, group.level
-        if options.focus and not self._inside_focus(group.parent):
+        if options.focus and not (group.parent and group.parent.spotlit.all()):
             return _ASKED, group.start
         if group.scene.side_by_side and group.parent is self._root:
             return _ASKED, group.start
@@ -174,10 +160,11 @@ class _Opener:
         return (_HOT, -share) if self._is_hot(group, share) else None
 
     def _is_hot(self, group: Group, share: float) -> bool:
+        """Say whether a group is worth opening for its figure alone."""
         options = self._options
         if options.focus:
             return True
-        if self._edited:
+        if self._is_edited:
             # Beside an edit, only a real change in time is worth the room.
             noticeable = abs(group.seconds_change or 0) > _NOISE * (self._root.seconds or 0)
             return options.color == "change" and noticeable and share >= _HOT_SHARE
@@ -186,18 +173,15 @@ class _Opener:
         return roomy or share >= _HOT_SHARE or group.node_count > 0.75 * self._root.node_count
 
     def _depth(self, group: Group) -> int:
-        """How many modules its children are inside, counted from the focus if there is one."""
+        """Count the modules around a group's children, from the focus if there is one."""
         top = group
-        while self._options.focus and top.parent and self._inside_focus(top.parent):
+        while self._options.focus and top.parent and top.parent.spotlit.all():
             top = top.parent
         base = top.children[0].level if self._options.focus else 0
         return group.children[0].level - base
 
-    def _inside_focus(self, group: Group | None) -> bool:
-        return group is not None and bool(group.order.spotlight[group.places].all())
-
     def _share(self, group: Group) -> float:
-        """Its weight over that of the graph, or of its own side where there are two."""
+        """Return a group's share of the graph's weight, or of its side's if there are two."""
         whole = group
         while whole.parent and not (group.scene.side_by_side and whole.parent is self._root):
             whole = whole.parent
@@ -205,20 +189,8 @@ class _Opener:
 
     def _weight(self, group: Group) -> float:
         color = self._options.color
-        if color == "gradient" or not heat(self._root, color):
+        if color == "gradient" or not self._root.figure(color):
             return group.node_count
-        if color == "change":
-            return group.seconds_moved
-        return heat(group, color) or 0
-
-
-def _hides_edits(group: Group) -> bool:
-    """A module or a loop that is added or removed as a whole is one edit, and says so shut."""
-    if group.mark in (Mark.ADDED, Mark.REMOVED) and group.length > 1:
-        return group.kind in ("stretch", "line") and group.length <= MOST_CHILDREN
-    return bool(group.order.edited[group.places].any())
-
-
-def _is_plain(group: Group) -> bool:
-    """Whether its label already says all that opening it would show."""
-    return group.length == group.times and group.children[0].kind == "op"
+        if color == "change":  # Gains and losses must not cancel.
+            return float(np.nansum(np.abs(group.scene.seconds_change[group.rows])))
+        return group.figure(color) or 0

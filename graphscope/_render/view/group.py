@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.column import Floats, Rows
+from graphscope._data.column import Floats, Mask, Rows
 from graphscope._data.nodes import total
 from graphscope._render.view.loops import Counts
+from graphscope._render.view.options import FIGURES
 from graphscope._render.view.order import Order
 from graphscope._render.view.scene import Mark, Scene
-from graphscope._render.view.split import Kind, Part, split
+from graphscope._render.view.split import Kind, split
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Group:
         """The scene's row for its first op."""
         return int(self.order.rows[self.start])
 
-    @property
+    @cached_property
     def places(self) -> Counts:
         return (self.starts[:, None] + np.arange(self.length)).ravel()
 
@@ -85,14 +86,13 @@ class Group:
             # "h.0–h.6 ×7" needs no box for "h.0" inside it.
             level += 1
             parts = split(self.order, self.start, self.start + period, level)
-        return tuple(self._child(part, starts, level) for part in parts)
-
-    def _child(self, part: Part, starts: Counts, level: int) -> Group:
-        starts = starts + (part.start - self.start)
-        return Group(self.order, part.kind, starts, part.length, level, part.times, self)
+        return tuple(
+            Group(self.order, kind, starts + (start - self.start), length, level, times, self)
+            for kind, start, length, times in parts
+        )
 
     def iteration(self, number: int) -> Group:
-        """One iteration of a repeat, on its own."""
+        """Return one iteration of a repeat, on its own."""
         period = self.length // self.times
         starts = self.starts + range(self.times)[number] * period
         alone = replace(self, kind="stretch", starts=starts, length=period, times=1)
@@ -114,6 +114,21 @@ class Group:
         marks = self.order.marks[self.places]
         return Mark(marks[0]) if len(marks) and (marks == marks[0]).all() else Mark.SAME
 
+    @property
+    def is_edited(self) -> bool:
+        """Whether it holds an edit that has a place, or the source of a rewired input."""
+        return bool(self.order.edited[self.places].any())
+
+    @property
+    def spotlit(self) -> Mask:
+        """Which of its places the picture should open up to."""
+        return self.order.spotlight[self.places]
+
+    def figure(self, color: str) -> float | None:
+        """Return the figure that a colouring goes by."""
+        value: float | None = getattr(self, FIGURES[color].attribute)
+        return value
+
     @cached_property
     def seconds(self) -> float | None:
         return self._total(self.scene.nodes.measures.seconds)
@@ -127,11 +142,6 @@ class Group:
         return total(self.scene.seconds_change[self.rows])
 
     @cached_property
-    def seconds_moved(self) -> float:
-        """The changes in time of its nodes, without letting gains and losses cancel."""
-        return float(np.nansum(np.abs(self.scene.seconds_change[self.rows])))
-
-    @cached_property
     def gradient_norm(self) -> float | None:
         """The largest norm that reaches one of its ops; infinity if any gradient is not finite."""
         measures = self.scene.nodes.measures
@@ -142,15 +152,10 @@ class Group:
         return None if np.isnan(norms).all() else float(np.nanmax(norms))
 
     def _total(self, values: Floats) -> float | None:
-        """What it costs now, or what it did cost if all of it was removed."""
+        """Sum a measure as it is now, or as it was if the whole group was removed."""
         rows, origins = self.rows, self.scene.origins
         remaining = rows[origins.after[rows] >= 0] if origins else rows
         return total(values[remaining if len(remaining) else rows])
-
-
-def links(groups: Sequence[Group]) -> list[Link]:
-    """The edges among groups that do not overlap."""
-    return links_between(groups[0].order, [group.places for group in groups]) if groups else []
 
 
 class Link(NamedTuple):
@@ -161,16 +166,15 @@ class Link(NamedTuple):
     mark: Mark
 
 
-def links_between(order: Order, boxes: Sequence[Counts]) -> list[Link]:
-    """The links among boxes, each given as its places in ascending order."""
+def links(boxes: Sequence[Group]) -> list[Link]:
+    """List the links among groups that do not overlap, each by its number among them."""
     if len(boxes) < 2:
         return []
-    firsts = np.array([places[0] for places in boxes])
-    start, end = int(firsts.min()), max(int(places[-1]) for places in boxes) + 1
+    order, firsts = boxes[0].order, np.array([box.start for box in boxes])
+    start, end = firsts.min(), max(box.places[-1] for box in boxes) + 1
     box_at = np.full(end - start, -1)
-    for number, places in enumerate(boxes):
-        box_at[places - start] = number
-
+    for number, box in enumerate(boxes):
+        box_at[box.places - start] = number
     # Searching with the column's own type spares numpy a converted copy of it.
     bounds = np.searchsorted(order.wires.target, np.array([start, end], np.int32))
     wires = order.wires.take(slice(*bounds))
@@ -180,19 +184,15 @@ def links_between(order: Order, boxes: Sequence[Counts]) -> list[Link]:
     carried = (firsts[source] > firsts[target]) & (wires.source < wires.target)
     carried &= (order.marks[wires.target] != Mark.REWIRED) | (wires.mark == Mark.SAME)
     shown = (source >= 0) & (target >= 0) & (source != target) & ~carried
-
-    marks: dict[int, set[int]] = {}
-    for code in np.unique(((source * len(boxes) + target) * 8 + wires.mark)[shown]).tolist():
-        marks.setdefault(code // 8, set()).add(code % 8)
-    links = []
-    for pair, kinds in marks.items():
-        first, second = divmod(pair, len(boxes))
-        # A link that also carries old edges is not new, unless its target is a rewired op.
-        if Mark.SAME in kinds and len(kinds) > 1:
-            rewired = order.marks[firsts[second]] == Mark.REWIRED
-            kinds = kinds - {Mark.SAME} if rewired else {Mark.SAME}
-        links += [Link(first, second, Mark(kind)) for kind in sorted(kinds)]
-    return links
+    found = set(
+        zip(*(column[shown].tolist() for column in (source, target, wires.mark)), strict=True)
+    )
+    # A link that also carries old edges is not new, unless its target is a rewired op.
+    for first, second, mark in list(found):
+        if mark and (first, second, Mark.SAME) in found:
+            is_rewired = order.marks[firsts[second]] == Mark.REWIRED
+            found.remove((first, second, Mark.SAME if is_rewired else mark))
+    return [Link(first, second, Mark(mark)) for first, second, mark in sorted(found)]
 
 
 def without_shortcuts(links: list[Link]) -> list[Link]:

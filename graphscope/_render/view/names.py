@@ -10,11 +10,12 @@ _MOST = 3
 
 
 def summary(names: list[str]) -> str:
+    """List a few names, or only the first and last of many."""
     return ", ".join(names) if len(names) <= _MOST else f"{names[0]} … {names[-1]}"
 
 
 def relative(path: str, around: str | None) -> str:
-    """A path as seen from the module around it. A bare number keeps its container's name."""
+    """Shorten a path as seen from the module around it. A number keeps its container's name."""
     if not around or not path.startswith(f"{around}."):
         return path
     parts = path.split(".")
@@ -25,7 +26,7 @@ def relative(path: str, around: str | None) -> str:
 
 
 def module_paths(group: Group, start: int, length: int) -> list[str]:
-    """The modules that are called directly in a range, in order."""
+    """List the modules that are called directly in a range, in order."""
     numbers = group.order.modules(slice(start, start + length), group.level)
     return [group.order.paths[n] for n in dict.fromkeys(numbers[numbers >= 0].tolist())]
 
@@ -36,7 +37,7 @@ def module_names(group: Group, start: int, length: int) -> list[str]:
 
 
 def ops(group: Group) -> list[str]:
-    """Its ops in order; of a long range, only those at the ends."""
+    """List a group's ops in order; of a long range, only those at the ends."""
     rows = group.order.rows[group.start : group.start + group.length // group.times]
     ends = rows if len(rows) <= 2 * _MOST else np.append(rows[:_MOST], rows[-_MOST:])
     return group.scene.nodes.structure.op.take(ends).tolist()
@@ -51,26 +52,18 @@ def short_op(op: str) -> str:
 
 
 def parameter_names(group: Group) -> list[str]:
-    """The leaves that an op reads and that have no box, with their module named only once."""
+    """Name the leaves that an op reads and that have no box, giving their module only once."""
     scene, order = group.scene, group.order
     inputs = scene.wires.source[scene.wires.target == group.row].tolist()
     tucked = (row for row in inputs if order.rows[order.place_of[row]] != row)
-    around = scene.node(group.row).module
+    around = scene.sides(group.row)[-1].module
     paths = [*dict.fromkeys(filter(None, (scene.nodes.structure.parameter[r] for r in tucked)))]
-    shared = _shared_module(paths)
+    shared = common_module(map(owner, paths))
     return [relative(path, shared if n else around) for n, path in enumerate(paths)]
 
 
 def parameter_owner(group: Group, start: int, length: int) -> str:
-    """The module that holds all of a range's parameters, which is known even with forward=False."""
+    """Name the module that holds a range's parameters, which is known even with forward=False."""
     rows = group.order.rows_at(np.arange(start, start + length))
-    column = group.scene.nodes.structure.parameter
-    paths = filter(None, (column.values[code] for code in np.unique(column.codes[rows]).tolist()))
-    holder = _shared_module([*paths])
-    if holder == group.module:
-        return ""
-    return relative(holder, holder.rpartition(".")[0])
-
-
-def _shared_module(parameters: list[str]) -> str:
-    return common_module(map(owner, parameters)) or ""
+    holder = common_module(map(owner, group.scene.nodes.structure.parameter.distinct(rows))) or ""
+    return "" if holder == group.module else relative(holder, owner(holder))

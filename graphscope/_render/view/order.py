@@ -1,20 +1,14 @@
 """A scene's operations in the order they were created. Every group is a range of it."""
 
-import re
-from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphscope._data.column import Column, Mask, Rows
-from graphscope._data.module_paths import lineage
-from graphscope._data.ops import LEAF
+from graphscope._data.module_paths import NUMBER, lineage
 from graphscope._render.view.loops import Tokens, scrambled
 from graphscope._render.view.scene import Mark, Scene, Wires
-
-T = TypeVar("T", bound=Hashable)
 
 TINY = 16
 """A graph of at most this many nodes is drawn whole, each leaf in a box of its own."""
@@ -43,6 +37,8 @@ class Order:
         self.wires = wires.take(np.argsort(wires.target, kind="stable"))
         self.edited = self.marks > Mark.RESHAPED
         self.edited[self.place_of[_rewired_sources(scene)]] = True
+        self.shapes = self.codes(scene.nodes.structure.shapes)
+        self.lines = self.codes(scene.nodes.structure.location)
         self.paths, self._enclosing = _module_table(scene)
 
     def __len__(self) -> int:
@@ -68,7 +64,7 @@ class Order:
         The line is part of it, so that no line is given the time or the NaN of another.
         """
         labels = self.scene.nodes.structure
-        role = self.codes(labels.module, lambda path: re.sub(r"\d+", "", path or ""))
+        role = self.codes(labels.module.map(lambda path: NUMBER.sub("", path or "")))
         state = np.where(self.marks > Mark.RESHAPED, self.marks, 0) * 4
         state += self.edited * 2 + self.spotlight
         tokens = self.codes(labels.op)
@@ -77,21 +73,14 @@ class Order:
         return scrambled(tokens)
 
     @cached_property
-    def shapes(self) -> Tokens:
-        return self.codes(self.scene.nodes.structure.shapes)
-
-    @cached_property
-    def lines(self) -> Tokens:
-        return self.codes(self.scene.nodes.structure.location)
-
-    @cached_property
     def crossings(self) -> NDArray[np.int64]:
         """How many edges pass from before each place to it or beyond. Few make a good cut."""
         opened, closed = (np.bincount(ends + 1, minlength=len(self) + 1) for ends in self.wires[:2])
         return np.cumsum(opened - closed)
 
-    def codes(self, column: Column[T], key: Callable[[T], Hashable] | None = None) -> Tokens:
-        return (column.map(key) if key else column).codes[self.rows].astype(np.uint64)
+    def codes(self, column: Column[object]) -> Tokens:
+        """Return the code that a column of the scene has at each place."""
+        return column.codes[self.rows].astype(np.uint64)
 
     @cached_property
     def _by_place(self) -> tuple[Rows, NDArray[np.int64]]:
@@ -105,7 +94,7 @@ def _hosts(scene: Scene) -> Rows:
     hosts = np.arange(count, dtype=np.int32)
     if count <= TINY:
         return hosts
-    leaves = scene.nodes.structure.op.where(LEAF.__eq__)
+    leaves = scene.nodes.structure.is_leaf
     leaves[_rewired_sources(scene)] = False
     uses = wires.take(leaves[wires.source])
     # An edited leaf keeps its box unless its consumer was edited in the same way.
@@ -117,9 +106,8 @@ def _hosts(scene: Scene) -> Rows:
 
 
 def _rewired_sources(scene: Scene) -> Rows:
-    wires = scene.wires
-    edited = wires.take(np.flatnonzero(wires.mark))
-    return edited.take(scene.marks[edited.target] == Mark.REWIRED).source
+    source, target, mark = scene.wires
+    return source.compress((mark > 0) & (scene.marks[target] == Mark.REWIRED))
 
 
 def _module_table(scene: Scene) -> tuple[list[str], Rows]:

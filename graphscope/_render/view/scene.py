@@ -13,7 +13,8 @@ from graphscope._data.edits import Edits, inverse
 from graphscope._data.modules import ModuleCalls
 from graphscope._data.nodes import Node, Nodes
 from graphscope._data.step import Step
-from graphscope._render.view.regions import opened, opened_rows
+from graphscope._diff.regions import opened_rows
+from graphscope._render.view.regions import with_open_regions
 
 Marks = NDArray[np.int8]
 FORWARD_NOTE = "These are the forward operations, in the order they ran."
@@ -45,13 +46,9 @@ class Wires(NamedTuple):
         return Wires(self.source[which], self.target[which], self.mark[which])
 
     def renumbered(self, origin: Rows) -> "Wires":
-        """The edges of one side of a diff, between rows of the scene."""
+        """Move the edges of one side of a diff to the rows of the scene."""
         rows = scene_rows(origin)
         return Wires(rows[self.source], rows[self.target], self.mark)
-
-    def joined(self, other: "Wires") -> "Wires":
-        source, target = np.append(self.source, other.source), np.append(self.target, other.target)
-        return Wires(source, target, np.append(self.mark, other.mark))
 
 
 class Origins(NamedTuple):
@@ -70,37 +67,27 @@ class Scene:
     wires: Wires
     marks: Marks
     module_calls: Mapping[str, ModuleCalls]
+    tied_names: Mapping[str, Sequence[str]]
     forward: bool
     """Whether the rows are forward operations, joined in the order they ran."""
     seconds_change: Floats
+    node_rows: Sequence[Rows]
+    """For each side, the row of each of its step's nodes. Empty if the rows are not those nodes."""
     origins: Origins | None = None
     parting: int | None = None
     """The row at which the two sides' values first differ."""
-    node_rows: Sequence[Rows] = ()
-    """For each side, the row of each of its step's nodes. Empty if the rows are not those nodes."""
 
     @property
     def side_by_side(self) -> bool:
         """Whether it is two graphs that were too different to merge."""
         return self.origins is not None and self.origins.edits.too_different
 
-    def node(self, row: int) -> Node:
-        """The node as it was recorded: `nodes` may have it under another module."""
-        before, after = self.sides(row)
-        return after or before or self.nodes[row]
-
-    def sides(self, row: int) -> tuple[Node | None, Node | None]:
-        """The node before and the node after. A single step has only the second."""
-        if self.origins is None:
-            return None, self.nodes[row]
-        edits, before, after = self.origins
-        return (
-            edits.before[int(before[row])] if before[row] >= 0 else None,
-            edits.after[int(after[row])] if after[row] >= 0 else None,
-        )
+    def sides(self, row: int) -> list[Node]:
+        """Return a row's node as it was recorded, on each side that has it."""
+        return [nodes[own[0]] for nodes, own in self.recorded(np.array([row])) if len(own)]
 
     def recorded(self, rows: Rows) -> list[tuple[Nodes, Rows]]:
-        """What these rows were recorded as: on each side of a diff, or in the one step."""
+        """Return the graph of each side, with those of these rows that it has."""
         if self.origins is None:
             return [(self.nodes, rows)]
         edits, before, after = self.origins
@@ -109,13 +96,15 @@ class Scene:
 
 
 def step_scene(step: Step) -> Scene:
-    """The backward graph, or the forward operations of a step that has no graph."""
-    node_rows, step = [opened_rows(step.nodes)], opened(step)
+    """Show the backward graph, or the forward operations of a step that has no graph."""
+    node_rows, step = [opened_rows(step.nodes)], with_open_regions(step)
     nodes = step.nodes or step.operations or step.nodes
     forward = nodes is not step.nodes
     marks, unknown = np.zeros(len(nodes), np.int8), np.broadcast_to(np.nan, len(nodes))
     wires = wires_of(nodes, forward)
-    return Scene(nodes, wires, marks, step.module_calls, forward, unknown, node_rows=node_rows)
+    return Scene(
+        nodes, wires, marks, step.module_calls, step.tied_names, forward, unknown, node_rows
+    )
 
 
 def scene_rows(origin: Rows) -> Rows:
@@ -124,6 +113,7 @@ def scene_rows(origin: Rows) -> Rows:
 
 
 def wires_of(nodes: Nodes, forward: bool) -> Wires:
+    """Return a graph's edges, or a chain through forward operations, all unmarked."""
     if forward:
         rows = np.arange(len(nodes), dtype=np.int32)
         source, target = rows[:-1], rows[1:]

@@ -70,7 +70,7 @@ function offerColorings(graph) {
     option.disabled = !graph.root[option.value === "edit" ? "edits" : option.value];
     option.hidden = ["edit", "change"].includes(option.value) && !graph.names.length;
   }
-  $("#color [value=gradient]").textContent = `gradient norm${graph.root.gradient ? "" : " (needs gradients=True)"}`;
+  $("#color [value=gradient]").textContent = `gradient norm${graph.root.gradient ? "" : " (not recorded)"}`;
   const chosen = chosenColoring && !$(`#color [value=${chosenColoring}]`).disabled;
   $("#color").value = chosen ? chosenColoring : graph.color;
 }

@@ -1,4 +1,4 @@
-"""The pictures that are plots: closures' cost by size, and a call's time by the pause before it."""
+"""Charts of closures' cost by size, and a call's time by the pause before it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from graphscope._data.idle import IdlePenalty
 from graphscope._data.words import duration, size
 from graphscope._render.chart import Chart, label_axis
 from graphscope._render.charts.lines import Line, plot_lines
-from graphscope._render.dispatch import painter, refuse_options
 from graphscope._render.reports.closures import closures_summary, superlinear, twins
 from graphscope._render.reports.idle import gap_name, penalty_summary, warm_up_summary
 
@@ -28,8 +27,8 @@ _PLOTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
 }
 
 
-@painter.register
-def _(result: ClosureComparison, *, plot: str = "total", **options: Any) -> Chart:
+def closures_chart(result: ClosureComparison, *, plot: str = "total", **options: Any) -> Chart:
+    """Chart one cost of each variant against the size."""
     if options:
         raise TypeError(f"a comparison of closures takes only `plot`, not {', '.join(options)}")
     if plot not in _PLOTS:
@@ -59,9 +58,8 @@ def _(result: ClosureComparison, *, plot: str = "total", **options: Any) -> Char
     return Chart("How the cost grows", [draw], notes)
 
 
-@painter.register
-def _(result: IdlePenalty, **options: Any) -> Chart:
-    refuse_options(options)
+def idle_chart(result: IdlePenalty) -> Chart:
+    """Chart a call's time against the pause before it."""
     # Gaps stand at equal distances, because a log axis has no place for the usual gap of zero.
     places, times = range(len(result.pauses)), [pause.time for pause in result.pauses]
     lines = [Line("after the pause", places, [time.seconds for time in times])]
