@@ -67,7 +67,7 @@ class History:
             self._wanted.append(index)
 
     def shared(self, structure: Structure) -> Structure:
-        """The one copy of a structure that all its steps use."""
+        """Return the one copy of this structure that all steps with it use."""
         known = self._structures.setdefault(hash(structure), structure)
         if known == structure:
             return known
@@ -99,6 +99,7 @@ class History:
         self._highest = [*map(revised, self._highest)]
 
     def _retire(self, step: Step) -> None:
+        """Keep a step that is no longer recent if its graph is new, and otherwise drop it."""
         if not self._fingerprints:
             self._fingerprints = {kept.fingerprint for kept in self._first.steps}
         if step.fingerprint in self._fingerprints:
@@ -110,6 +111,7 @@ class History:
             self._distinct.put(step)
 
     def _drop(self, step: Step, key: str | None) -> None:
+        """Add a step to the summary of the dropped steps with this fingerprint."""
         seconds = step.backward_seconds or 0.0
         known = self.dropped.get(key) or DroppedSteps(key, 0, step.index, step.index, 0, 0, 0, 0)
         self.dropped[key] = DroppedSteps(

@@ -31,7 +31,7 @@ Judge = Callable[[Recording], tuple[list[Finding], list[Finding]]]
 class LiveRecording(Recording):
     """A recording that its `with` block fills. It can be read at any time, from any thread.
 
-    Reading it is the one thing that waits for a device.
+    Reading it waits for a device to finish the recorded steps. Nothing else does.
     """
 
     def __init__(
@@ -111,7 +111,7 @@ class LiveRecording(Recording):
         return self._environment if self._is_over else environment()
 
     def _caught_up(self) -> Recorder | None:
-        """The recorder, if the block is still running, once its devices have done their work."""
+        """Wait for the devices, and return the recorder if the block is still running."""
         if (recorder := self._recorder) is not None:
             with recorder.guard:
                 recorder.steps.wait()
@@ -158,7 +158,7 @@ class _StepBlock(ContextDecorator):
 
 
 def read_now(live: LiveRecording) -> Recording:
-    """A plain copy of the recording as it stands, without waiting for any device."""
+    """Return a plain copy of the recording as it stands, without waiting for any device."""
     if (recorder := live._recorder) is None:
         return revised(live)
     with recorder.probes.lock, unobserved():

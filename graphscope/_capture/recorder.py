@@ -61,7 +61,7 @@ _COMPILED = "Compiled autograd ran backward as a whole, so nodes have no times o
 
 
 class Recorder:
-    """Between `start` and `stop`, which may be repeated, it watches the thread that started it."""
+    """Watches the thread that calls `start`, until `stop`. It may be started again after that."""
 
     active: ClassVar[Recorder | None] = None
     _lock: ClassVar[threading.Lock] = threading.Lock()
@@ -108,7 +108,7 @@ class Recorder:
     # Starting and stopping
 
     def start(self, *, beside_another: bool = False) -> None:
-        """Only one recorder may patch torch. One beside it makes do with the function mode."""
+        """Begin watching. Beside another recorder, which has patched torch, it sees only calls."""
         if not beside_another:
             with Recorder._lock:
                 if Recorder.active is not None:
@@ -177,7 +177,7 @@ class Recorder:
         return threading.get_ident() == self._thread
 
     def _move_to_this_thread(self) -> None:
-        """Threads number their nodes apart, so the open step starts afresh."""
+        """Watch the calling thread instead. The open step restarts, as node numbers differ."""
         with self.probes.lock:
             if self._thread is not None and not self.is_own_thread():
                 self._thread = self.run.sampler.watched_thread = threading.get_ident()
@@ -214,7 +214,7 @@ class Recorder:
         return self.in_optimizer and not torch.is_grad_enabled() and self.steps.is_between_steps
 
     def _notice_work(self, first_number: int, inputs: object, is_leftover: bool = False) -> None:
-        """An outermost module call or pass is about to run, or a call has made a node."""
+        """Begin the next step if the last has ended. Work on its leftovers does not confirm it."""
         if self.steps.waiting:
             self._has_glanced = False
             self.steps.begin(first_number)
@@ -225,6 +225,7 @@ class Recorder:
                 self.steps.confirm(tensors_in(inputs))
 
     def _switch_hooks(self) -> None:
+        """Put on the hooks that the coming work needs, and take the others off."""
         wanted, forward = self.steps.wanted and self.failure is None, self.context.options.forward
         modules = wanted and (forward or self.names.must_discover)
         self.run.loop.sees_modules = modules
@@ -233,6 +234,7 @@ class Recorder:
     # The loop
 
     def _depth_changed(self) -> None:
+        """Tell the probes which step the run has reached, and switch the hooks."""
         if self._thread is not None:
             if self._has_glanced:
                 self._has_glanced = False
@@ -240,24 +242,26 @@ class Recorder:
             self._switch_hooks()
 
     def _may_glance(self) -> bool:
-        """Return whether the coming step may pass without the probes, as a budget needs.
+        """Return whether only the loop needs to hear of the coming step, and no probe.
 
-        Even a skipped step costs them more than 2% of a step of tiny operations.
+        That is so for a step that an overhead budget leaves out. Telling the probes that it begins
+        and ends would take more than the whole budget of a short step.
         """
         steps, has_budget = self.steps, self.context.options.overhead is not None
         return has_budget and steps.waiting and steps.draft is None and not steps.wanted
 
     def _glance_at_pass(self, engine: Callable[[], Any], *, fills_gradients: bool) -> Any:
+        """Run a backward pass, and count its step without opening or closing one."""
         self._depth += 1
         try:
             return engine()
         finally:
             self._depth -= 1
-            with self.guard:
+            with self.guard, self._own_work:
                 self.run.loop.backward_ended()
                 if fills_gradients:
                     self.steps.index += 1
-                    self._has_glanced, self._step_ended_at = True, self.run.timeline.now()
+                    self._has_glanced, self._step_ended_at = True, self.run.loop.trained_until
                     self.run.depths.step_ended(self.steps.index)
                     if self.steps.wanted:
                         self._depth_changed()
@@ -269,7 +273,7 @@ class Recorder:
 
     @never_compiled
     def mode_set(self, module: nn.Module, *, has_changed: bool) -> None:
-        """`train()` or `eval()` has returned."""
+        """Report that `train()` or `eval()` has returned."""
         is_outermost = self.steps.labels.module is None and not self._depth
         if has_changed and is_outermost and self.is_own_thread():
             with self.guard:
@@ -286,7 +290,7 @@ class Recorder:
         kwargs: dict[str, Any],
         region: Region | None = None,
     ) -> Call | None:
-        """All nodes made until `leave_call` belong to the caller's line."""
+        """Begin a torch call. All nodes made until `leave_call` get the caller's line."""
         self._own_work.begin()
         try:
             if (labels := self.labels_here()) is None:
@@ -357,7 +361,7 @@ class Recorder:
             call.draft.add_results(call.outputs or call.inputs[:1])
 
     def place_last_node(self) -> None:
-        """For a custom Function whose `apply` was not seen."""
+        """Give the newest node the current line, for a Function whose `apply` was not seen."""
         with self.guard:
             if labels := self.labels_here():
                 labels.lines.mark(next_sequence_nr() - 1, self.lines.here())
@@ -367,7 +371,7 @@ class Recorder:
         return self.lines.here() if self.hooks.mode.on else None
 
     def place_coming_nodes(self, line: Location | None) -> None:
-        """For calls that will not be seen. None ends that."""
+        """Give this line to the nodes of calls that will not be seen, until None is passed."""
         if self.hooks.mode.on and (labels := self.labels_here()):
             labels.lines.mark(next_sequence_nr(), line or labels.line)
 
@@ -431,7 +435,7 @@ class Recorder:
 
     @never_compiled
     def tell(self, event: Callable[..., None], *args: object) -> None:
-        """An event of the forward pass that no function mode sees."""
+        """Send an event of the forward pass, if its step is being recorded."""
         with self.guard, without_overrides():
             if (
                 self.is_own_thread()
@@ -566,7 +570,7 @@ class Recorder:
         self._fresh_from = next_sequence_nr()
 
     def _hook_gradients(self, run: Pass) -> None:
-        """A leaf is seen beforehand, since the user's hooks may then clear its gradient."""
+        """Have each node report its gradients. A leaf does so first, as hooks may clear them."""
         for position, node in enumerate(run.graph.nodes):
             hook = partial(self._send_gradient, run, position)
             is_leaf = position in run.leaves
@@ -614,7 +618,7 @@ class Recorder:
 
     @never_compiled
     def update(self, optimizer: Optimizer, *, is_over: bool) -> None:
-        """An optimizer's step begins, or is over. It ends a step that ran only `autograd.grad`."""
+        """Report the start or end of an update, which ends a step that only ran `autograd.grad`."""
         if self.labels_here() is None:
             return
         self.in_optimizer = not is_over
@@ -640,7 +644,7 @@ def _is_custom(kind: type) -> bool:
 
 @contextmanager
 def outer_recording_paused() -> Iterator[None]:
-    """Trial steps of our own are no part of the run that a surrounding `record()` watches."""
+    """Pause this thread's recording, so that steps which graphscope runs itself stay out of it."""
     outer = Recorder.active
     # Another thread's recording is not ours to stop, and `record()` will say that it is in the way.
     if outer is None or not outer.is_own_thread():
@@ -654,7 +658,7 @@ def outer_recording_paused() -> Iterator[None]:
 
 
 def _stop_in_child() -> None:
-    """A forked process, such as a DataLoader's worker, inherits the patches but is not recorded."""
+    """Take the inherited patches off in a forked process, such as a DataLoader's worker."""
     Recorder._lock = threading.Lock()
     if Recorder.active is not None:
         Recorder.active.probes.lock = threading.RLock()

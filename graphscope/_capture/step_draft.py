@@ -46,7 +46,7 @@ class StepDraft:
     pass_seconds: float = 0.0
     """Host time inside its passes so far, our own work included."""
     device: torch.device | None = None
-    """That of its first work, and then of its latest pass's roots."""
+    """The device of its first work, and later that of its latest pass's roots."""
     error: str | None = None
     results: list[_Result] = field(default_factory=list)
     """What each call that made a node returned."""
@@ -54,7 +54,7 @@ class StepDraft:
     kept: dict[type, Any] = field(default_factory=dict)
 
     def of(self, kind: type[T]) -> T:
-        """What a probe keeps for this step: its one `kind()`."""
+        """Return this step's one instance of a class, in which a probe keeps its data."""
         if kind not in self.kept:
             self.kept[kind] = kind()
         return self.kept[kind]  # type: ignore[no-any-return]
@@ -65,12 +65,12 @@ class StepDraft:
             result.version = tensor._version if tensor.requires_grad else 0
 
     def live_histories(self) -> list[AutogradNode]:
-        """The nodes of the results that are still alive."""
+        """Return the nodes of the results that are still alive."""
         alive = [(tensor, ref.version) for ref in self.results if (tensor := ref()) is not None]
         return [node for pair in alive if (node := torch_private.history(*pair)) is not None]
 
     def step(self, sources: dict[str, dict[int, str]], structure: Structure) -> Step:
-        """The step before the probes add to it."""
+        """Return the step as plain data, before the probes add to it."""
         activations, parameters = self.graph.saved.columns()
         measures = Measures.of(
             len(structure), saved_bytes=activations, saved_parameter_bytes=parameters

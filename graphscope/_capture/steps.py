@@ -27,9 +27,10 @@ _UNFINISHED = "The device had not finished this step, so what it measures is unk
 
 
 class Steps:
-    """A step that has ended stays open for its optimizer step, until the next one begins.
+    """Opens and closes steps, and hands them to the history.
 
-    It is then closed, and is pending until its device has caught up.
+    A step that has ended stays open for its update, until the next one begins. It is then closed,
+    and is pending until its device has caught up.
     """
 
     def __init__(self, context: Context, probes: Probes, history: History) -> None:
@@ -82,7 +83,7 @@ class Steps:
             self.last_busy = time.perf_counter() - (idle or 0)
 
     def confirm(self, inputs: list[torch.Tensor]) -> None:
-        """The step's own work starts now; the time since the last step was idle."""
+        """Start timing the step's own work. The time since the last step counts as idle."""
         self.provisional = False
         if draft := self.draft:
             draft.device = next((t.device for t in inputs if not t.is_cpu), None)
@@ -92,7 +93,7 @@ class Steps:
             draft.began = time.perf_counter()
 
     def discount_preparation(self) -> None:
-        """The model or its optimizer is still being built, so nothing so far was a forward pass."""
+        """Take back the first step's start, as the model or its optimizer is still being built."""
         if self.index == 0 and not (self.waiting or self.explicit or self.ran_pass):
             self.provisional = True
 
@@ -143,7 +144,7 @@ class Steps:
                 draft.marks.release()
 
     def wait(self) -> None:
-        """Until the devices are done. It polls, since a blocking wait could never be given up."""
+        """Wait until the devices are done. It polls, as a blocking wait cannot be given up."""
         with self._probes.lock:
             drafts = [draft for _, draft in self._pending] + [*filter(None, [self.draft])]
         for draft in drafts:
@@ -154,7 +155,7 @@ class Steps:
                 time.sleep(0.001)
 
     def so_far(self) -> list[Step]:
-        """With the pending steps, and the open one if it has run a pass, as they stand."""
+        """Return the kept and pending steps, and the open one if it has run a pass."""
         with unobserved():
             steps = self.history.steps
             newest = steps[-1].index if steps else -1
@@ -169,7 +170,7 @@ class Steps:
             return self._described(self._bare(draft), draft, draft.marks.reached)
 
     def drop_dead_nodes(self, draft: StepDraft, next_number: int) -> None:
-        """Inference with gradients on makes nodes without end, and never ends a step."""
+        """Forget the nodes that torch has freed. Inference can make them without ending a step."""
         with self._probes.lock, unobserved():
             draft.results = [result for result in draft.results if result() is not None]
             alive = walk(draft.live_histories()).numbers
@@ -178,6 +179,7 @@ class Steps:
             self._probes.send(Probe.step_is_long, draft)
 
     def _bare(self, draft: StepDraft) -> Step:
+        """Return the step with its graph, before the probes add to it."""
         self._context.names.settle()
         graph, shared = draft.graph, self.history.shared
         structure = self._repeats.structure(graph.reading(), lambda: shared(graph.structure()))
@@ -202,7 +204,10 @@ class Steps:
         )
 
     def _add_live_graphs(self, draft: StepDraft) -> bool:
-        """Fill a step that ran no backward. False for mere arithmetic on the last step's loss."""
+        """Give a step without backward the graphs that are still alive, and say if it is a step.
+
+        Arithmetic on the last step's loss is none.
+        """
         graph = walk(draft.live_histories())
         if draft.index and not draft.called_modules and not draft.deliberate:
             earlier = (graph.numbers >= 0) & (graph.numbers < draft.first_number)

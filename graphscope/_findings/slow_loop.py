@@ -114,8 +114,9 @@ def _by_parameter(time: Time) -> Iterator[Waste]:
     yield Waste(
         spent,
         f"Writing to weights one by one takes {share(spent, time.training_seconds)} of training",
-        "gather the tensors in lists once, and update them in one call, such as "
-        f"torch._foreach_lerp_. That saves up to {duration(spent / time.iterations)} an iteration.",
+        "do it less often, or, if the tensors are small or on a GPU, gather them in lists once and "
+        "update them in one call, such as torch._foreach_lerp_. "
+        f"That saves up to {duration(spent / time.iterations)} an iteration.",
         _located(lines),
         may_be_meant=True,
     )
@@ -156,8 +157,7 @@ def _evaluating(time: Time, whole: float) -> Iterator[Waste]:
 
 
 def _saving(time: Time, whole: float) -> Iterator[Waste]:
-    saves = (line for line in time.lines if line.activity == "saving")
-    lines = [line for line in saves if line.phase in ("other", "evaluation")]
+    lines = [line for line in time.lines if (line.activity, line.phase) == ("saving", "other")]
     spent = sum(line.seconds for line in lines)
     yield Waste(
         spent,

@@ -9,8 +9,8 @@ from torch import nn
 
 import graphscope as gs
 from graphscope._capture import Probe
-from graphscope._capture.loop.curves import MOST_POINTS
 from graphscope._capture.loop.depth import Depths
+from graphscope._capture.loop.series import MOST_POINTS
 from graphscope._capture.loop.timeline import Timeline
 from graphscope._capture.progress import Progress
 from graphscope._data.options import Options
@@ -107,6 +107,8 @@ def test_a_budget_is_kept_and_used(share):
             now += 3 * depths.wants(index)
         depths.step_ended(index)
         depths.iteration_ended()
+        is_past_first_burst = index > 40 / share
+        assert not is_past_first_burst or timeline.own_work.seconds / timeline.now() <= share / 2
     assert share / 4 < timeline.own_work.seconds / timeline.now() < share * 0.6
 
 

@@ -288,3 +288,17 @@ def test_an_error_in_a_dataset_passes_through_and_watching_goes_on():
             next(iter(DataLoader(Broken(torch.ones(2)))))
         t.step()
     assert all(node.location for node in rec.steps[0].nodes if not node.parameter)
+
+
+def test_an_iteration_that_is_stopped_before_its_backward_runs_is_not_counted():
+    class Stopping(Probe):
+        def __init__(self):
+            pass
+
+        def before_pass(self, run):
+            if run.draft.index == 4:
+                raise SystemExit
+
+    with pytest.raises(SystemExit), record_with(Options(), Stopping()) as rec:
+        plain(Training())
+    assert rec.time.iterations == len(rec.curves["iteration time"].values) == 4

@@ -262,3 +262,21 @@ def test_iterations_that_keep_slowing_are_named_but_one_change_of_pace_is_not():
 
     assert "slow down" in slowing(np.linspace(0.1, 0.5, 100))[0].message
     assert slowing(np.repeat([0.1, 0.5], 50)) == []
+
+
+def test_saving_before_the_model_is_back_in_training_mode_is_no_evaluation(tmp_path):
+    class Slow:
+        def __reduce__(self):
+            time.sleep(4 * PAUSE)  # pickling
+            return int, ()
+
+    model = nn.Linear(4, 1)
+    with gs.record() as rec:
+        for _ in range(2):
+            model.train()
+            model(torch.ones(4)).sum().backward()
+            model.eval()
+            with torch.no_grad():
+                model(torch.ones(4))
+            torch.save(Slow(), tmp_path / "state.pt")
+    assert marked(rec.time.lines, "pickling").phase == "other"

@@ -409,7 +409,7 @@ class Hooks:
             ]
 
     def patch_dynamo(self) -> None:
-        """With both patches or neither, since one undoes what the other does."""
+        """Apply both of Dynamo's patches or neither, since one undoes what the other does."""
         if self._lasting and not self._dynamo:
             frames = sys.modules.get(torch_private.DYNAMO_FRAMES)
             targets = torch_private.DYNAMO_CHOOSE, torch_private.DYNAMO_SET
@@ -427,7 +427,7 @@ class Hooks:
                 self._handles.pop().remove()
 
     def switch(self, *, modules: bool, calls: bool) -> None:
-        """Skipped steps run with the forward pass unpatched, and so at full speed."""
+        """Say whether to follow modules and calls. Without either, forward runs unpatched."""
         self.watches_modules, self.mode.on = modules, calls
         self.settle()
 

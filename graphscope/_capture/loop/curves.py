@@ -5,24 +5,22 @@ import statistics
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
 from graphscope._capture.devices import Marks, Readout, is_capturing
 from graphscope._capture.events import Backward, Context, Pass, Probe
+from graphscope._capture.loop.series import Series
 from graphscope._capture.progress import Batch, Epoch
 from graphscope._capture.step_draft import StepDraft
-from graphscope._data.curves import Curve, CurveName, OddLoss
+from graphscope._data.curves import CurveName, OddLoss
 from graphscope._data.facts import Fact
 from graphscope._data.parameters import joint_norm
 from graphscope._data.step import Step
 
-MOST_POINTS = 512
 # A spike is twice anything in the run so far, which a warm restart or a GAN's swing is not, and ten
 # times the largest recent loss, which the tails of a noisy loss do not reach.
 OVER_THE_RUN, OVER_RECENT = 2, 10
@@ -33,72 +31,9 @@ _MOST_INDICES = 256
 _MOST_UNREAD = 128
 
 
-class Series:
-    """Values by iteration. Whenever there are too many points, neighbours are merged."""
-
-    def __init__(self) -> None:
-        self._width = 1
-        self._points: dict[int, tuple[float, int, float]] = {}
-        """The sum and count of the finite values, and the largest value."""
-
-    def add(self, iteration: int, value: float) -> None:
-        is_finite = math.isfinite(value)
-        point = (value, 1, value) if is_finite else (0.0, 0, math.inf)
-        self._merge(iteration // self._width, point)
-        while len(self._points) > MOST_POINTS:
-            points, self._points, self._width = self._points, {}, 2 * self._width
-            for place, point in points.items():
-                self._merge(place // 2, point)
-
-    def merge_into_first(self) -> None:
-        points, self._points, self._width = self._points, {}, 1
-        for point in points.values():
-            self._merge(0, point)
-
-    def curve(self, name: CurveName) -> Curve:
-        places = sorted(self._points)
-        totals, counts, highest = np.array([self._points[place] for place in places]).T
-        means = np.where(counts > 0, totals / np.maximum(counts, 1), np.nan)
-        return Curve(name, np.array(places, np.float64) * self._width, means, highest)
-
-    def _merge(self, place: int, point: tuple[float, int, float]) -> None:
-        if (known := self._points.get(place)) is not None:
-            point = known[0] + point[0], known[1] + point[1], max(known[2], point[2])
-        self._points[place] = point
-
-
-class Totals(Series):
-    """A series of each iteration's sum, so that accumulation gives the loss of the whole batch."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._iteration, self._sum = 0, 0.0
-        self._parts = self._parts_before = 0
-
-    def add(self, iteration: int, value: float) -> None:
-        if iteration != self._iteration and self._parts:
-            super().add(self._iteration, self._sum)
-            self._sum, self._parts, self._parts_before = 0.0, 0, self._parts
-        self._iteration = iteration
-        self._sum += value
-        self._parts += 1
-
-    def merge_into_first(self) -> None:
-        self._sum += sum(total for total, _, _ in self._points.values())
-        self._points, self._width, self._iteration, self._parts_before = {}, 1, 0, 0
-
-    def curve(self, name: CurveName) -> Curve:
-        """Return the curve, without a last iteration that has had only some of its passes."""
-        whole = Series()
-        whole._points, whole._width = self._points.copy(), self._width
-        if self._parts >= self._parts_before or not math.isfinite(self._sum):
-            whole.add(self._iteration, self._sum)
-        return whole.curve(name)
-
-
 @dataclass
 class _Range:
-    """The losses of one backward call."""
+    """The losses that one backward call of the program has had so far."""
 
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     largest: float = 0.0
@@ -121,6 +56,8 @@ class _Range:
 
 
 class _Origin(NamedTuple):
+    """Where a loss came from, kept while its value is on its way from a device."""
+
     backward: Backward
     iteration: int
     indices: Sequence[Any]
@@ -133,11 +70,11 @@ class Curves(Probe):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._series: defaultdict[CurveName, Series] = defaultdict(Series)
+        self._series = {name: Series(name) for name in get_args(CurveName)}
         self._ranges: defaultdict[Hashable, _Range] = defaultdict(_Range)
         self._odd: list[OddLoss] = []
         self.losses: dict[int, float] = {}
-        """Those of the recorded steps that are not finished yet."""
+        """The loss of each recorded step that is not finished yet."""
         self._unread: deque[tuple[_Origin, Readout[None], Marks]] = deque(maxlen=_MOST_UNREAD)
         self.scale: Tensor | None = None
         """What a `GradScaler` has multiplied the loss of the latest backward by."""
@@ -185,17 +122,15 @@ class Curves(Probe):
         if self._unread and not (run.outer or run.is_captured):
             run.draft.marks.follow(self._unread[-1][2])
 
-    def optimizer_called(self, optimizer: Optimizer) -> None:
-        rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
-        if isinstance(rate, int | float):
-            self._series["learning rate"].add(self.context.loop.iteration, rate)
-
     def iteration_ended(self, index: int) -> None:
-        self._series["iteration time"].add(index, self.context.loop.iteration_seconds)
+        loop = self.context.loop
+        self._series["iteration time"].add(index, loop.iteration_seconds)
+        if loop.learning_rate is not None:
+            self._series["learning rate"].add(index, loop.learning_rate)
 
     def iterations_merged(self) -> None:
         self._last_merged_step = self._latest_step
-        self._series.pop("iteration time", None)
+        self._series["iteration time"] = Series("iteration time")
         for series in self._series.values():
             series.merge_into_first()
 
@@ -216,7 +151,7 @@ class Curves(Probe):
                 self._add("gradient norm", step.index, step.iteration, norm)
 
     def facts(self) -> Iterable[Fact]:
-        return [*(series.curve(name) for name, series in self._series.items()), *self._odd]
+        return [*(series.curve() for series in self._series.values() if series), *self._odd]
 
     def _read_arrived(self) -> None:
         while self._unread and self._unread[0][2].reached:
@@ -226,8 +161,6 @@ class Curves(Probe):
 
     def _add(self, name: CurveName, step: int, iteration: int, value: float) -> None:
         """Add a step's value, which may have arrived after its iteration was merged."""
-        if name == "loss" and name not in self._series:
-            self._series[name] = Totals()
         self._series[name].add(iteration if step > self._last_merged_step else 0, value)
 
     def _add_loss(self, origin: _Origin, loss: float) -> None:

@@ -15,7 +15,8 @@ TRIAL_OPENING = 12
 MOST_STEPS_AN_ITERATION = 64
 # How often each kind of occasion, such as an evaluation, earns a trial another burst.
 OCCASIONS_OF_A_KIND = 2
-# Torch's own work of calling our hooks cannot be timed. It is up to as much again as ours.
+# Torch's work of calling our hooks, and of refilling caches after them, cannot be timed. It is
+# between a third and the whole of our own.
 UNTIMED_FACTOR = 2
 
 
@@ -43,6 +44,8 @@ class Depths:
         self._coming = 0
         self._is_in_backward = False
         self._changed = changed
+        self._burst_seconds = self._own_before_burst = 0.0
+        """Our own work during the last burst, and before the current one."""
 
     def wants(self, step: int) -> bool:
         """Return whether a step is recorded. It answers for the open step and the next."""
@@ -63,7 +66,7 @@ class Depths:
         self._go_deep(self._coming - (self._is_in_backward and step == self._coming - 1))
 
     def backward_called(self, index: int) -> None:
-        """The forward pass of this step is over, so only the next can still be seen whole."""
+        """Note that this step's forward pass is over, so that only the next can be seen whole."""
         self._coming, self._is_in_backward = index + 1, True
 
     def step_ended(self, index: int) -> None:
@@ -77,8 +80,10 @@ class Depths:
                 self.iteration_ended()
         if self._owed <= 0 and self._light_from is None:
             self._light_from = self._coming
+            self._burst_seconds = self._timeline.own_work.seconds - self._own_before_burst
 
     def iteration_ended(self) -> None:
+        """Count an iteration towards the current burst, and begin the next burst if it is due."""
         self._owed -= self._steps_in_iteration > 0
         self._steps_in_iteration = 0
         if self._options.trial and self._progress.iteration + 1 >= self._next_doubling:
@@ -90,13 +95,16 @@ class Depths:
             self._go_deep(self._coming)
 
     def _go_deep(self, first: int) -> None:
+        """Record the steps from this one on."""
         if self._light_from is not None:
+            self._own_before_burst = self._timeline.own_work.seconds
             if self._light_from < first:
                 self._deep_from = first
             self._light_from = None
             self._changed()
 
     def _is_affordable(self) -> bool:
+        """Return whether the budget would still hold after another burst like the last."""
         share, timeline = self._options.overhead, self._timeline
-        cost = UNTIMED_FACTOR * timeline.own_work.seconds
+        cost = UNTIMED_FACTOR * (timeline.own_work.seconds + self._burst_seconds)
         return share is not None and cost < share * timeline.now()

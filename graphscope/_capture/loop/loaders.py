@@ -60,7 +60,10 @@ class Loaders:
         self._send(Probe.epoch_began, epoch)
 
     def iterator_given(self, iterator: object, *, is_fresh: bool = True) -> None:
-        """`iterator` is None if the loader raised. Only a fresh one's samples can be told."""
+        """Start following the iterator that a loader has returned. It is None if the loader raised.
+
+        An iterator that is not fresh has drawn samples unseen, so its batches go without indices.
+        """
         if (reading := self._end_waiting()) is None or iterator is None:
             return
         reading.has_sampler &= is_fresh

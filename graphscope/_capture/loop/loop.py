@@ -32,11 +32,14 @@ class Loop:
         self._send = send
         self._seen: set[Hashable] = set()
         """The backward calls and optimizers of the current iteration."""
+        self._has_worked = False
+        """Whether one of them has ended."""
         self._is_updated = self._fills_gradients = False
         self._began: float | None = None
         self._ended_seconds = 0.0
         """What the iterations that have ended took in all."""
-        self._trained_until = 0.0
+        self.trained_until = 0.0
+        """When the latest backward pass or update ended."""
         self._in_backward = False
         self._updating: list[Hashable] = []
         """The optimizers whose steps are running, since one may wrap another."""
@@ -120,12 +123,12 @@ class Loop:
     # Training
 
     def update_failed(self) -> None:
-        """The steps that seemed to be running have raised, and so will never end."""
+        """End the optimizer steps that seemed to be running, since they have raised."""
         self._updating.clear()
         self._work_ended()
 
     def backward_began(self, call: Hashable, *, fills_gradients: bool) -> None:
-        """`call` tells one backward call of the program from another."""
+        """Note a backward pass. `call` is equal for passes that the same lines have started."""
         self._fills_gradients |= fills_gradients
         self._in_backward = True
         if not self._updating and (fills_gradients or not self._fills_gradients):
@@ -155,8 +158,8 @@ class Loop:
 
     def finish(self) -> None:
         self._end_evaluation()
-        if self._seen:
-            self._end_iteration(self._trained_until)
+        if self._has_worked:
+            self._end_iteration(self.trained_until)
 
     @property
     def is_updating(self) -> bool:
@@ -165,15 +168,18 @@ class Loop:
     @property
     def iterations(self) -> int:
         """How many iterations have trained so far, the current one included."""
-        return self.progress.iteration + bool(self._seen)
+        return self.progress.iteration + self._has_worked
 
     def _work_ended(self) -> None:
-        self._enter("backward" if self._in_backward else "update" if self._updating else "other")
-        self._trained_until = self.timeline.now()
+        """Go back to the phase that a backward pass or an update has interrupted."""
+        phase: Phase = "backward" if self._in_backward else "update" if self._updating else "other"
+        self.trained_until = self._enter(phase)
+        self._has_worked = bool(self._seen)
 
     def _train(self, sign: Hashable) -> None:
+        """Note a backward call or an optimizer's step, and begin a new iteration if it repeats."""
         if self._is_updated and sign in self._seen:
-            self._end_iteration(self._trained_until)
+            self._end_iteration(self.trained_until)
         self._end_evaluation()
         self._seen.add(sign)
         self.has_trained, self._was_evaluated, self._eval_since = True, False, None
@@ -191,6 +197,7 @@ class Loop:
         self.progress.iteration += 1
         self._ended_seconds += seconds
         self._began, self._evaluated_seconds, self._is_updated = at, 0.0, False
+        self._has_worked = False
         self._seen.clear()
 
     def _merge_iterations(self) -> None:
@@ -202,6 +209,7 @@ class Loop:
     # Evaluation
 
     def _may_have_run(self) -> bool:
+        """Return whether the model has run lately, or could have without being seen."""
         return self._model_ran or not self.sees_modules
 
     def _evaluate_over(self, epoch: Epoch) -> None:
@@ -229,9 +237,12 @@ class Loop:
 
     # Phases
 
-    def _enter(self, phase: Phase) -> None:
-        if self._evaluating_since is None:
-            if self._began is None:
-                self._began = self.timeline.now()
-            self.progress.phase = phase
-            self.timeline.enter(phase)
+    def _enter(self, phase: Phase) -> float:
+        """Begin a phase and return the time. An evaluation stays one phase throughout."""
+        if self._evaluating_since is not None:
+            return self.timeline.now()
+        self.progress.phase = phase
+        now = self.timeline.enter(phase)
+        if self._began is None:
+            self._began = now
+        return now

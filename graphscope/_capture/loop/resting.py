@@ -31,12 +31,15 @@ class Resting:
         if is_due and draft and not self.is_on:
             self.is_on = (evaluates and earlier >= REPEATS_WITH_GRAPHS) or _is_mostly_dead(draft)
 
-    def end(self) -> None:
-        self.is_on = False
+    def end(self) -> bool:
+        """Start counting afresh, and return whether that ends a rest."""
+        was_on, self.is_on = self.is_on, False
         self._calls.clear()
+        return was_on
 
 
 def _is_mostly_dead(draft: StepDraft) -> bool:
+    """Return whether most of the step's nodes have been freed, so that no backward can use them."""
     with unobserved():
         alive = (walk(draft.live_histories()).numbers >= draft.first_number).sum()
     return bool(alive <= MOST_ALIVE * (next_sequence_nr() - draft.first_number))

@@ -34,14 +34,14 @@ class Run:
     def __init__(
         self, options: Options, lines: SourceLines, probes: Probes, changed: Callable[[], None]
     ) -> None:
-        """`changed` is called when more or less must be watched, other than as a step ends."""
+        """`changed` is called when the depth changes at any other time than a step's end."""
         self.progress, self.timeline = Progress(), Timeline()
         self.loop = Loop(self.progress, self.timeline, self._send)
         self.loaders = Loaders(self.loop, self._send)
         self.depths = Depths(options, self.progress, self.timeline, changed)
         self.resting = Resting()
         self.workers = WorkerSamples()
-        self.sampler = Sampler(self.timeline, self.workers.receive)
+        self.sampler = Sampler(self.timeline, self.workers.receive, options.overhead)
         self.samples = False
         """Whether a thread samples the stack, for the lines in `Recording.time`."""
         self._options, self._lines, self._probes, self._changed = options, lines, probes, changed
@@ -101,7 +101,8 @@ class Run:
     def update_began(self, optimizer: Optimizer) -> None:
         self.loop.update_began(id(optimizer))
         self._end_rest()
-        self._send(Probe.optimizer_called, optimizer)
+        rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
+        self.progress.learning_rate = rate if isinstance(rate, int | float) else None
 
     def time(self, lines: LoopLines) -> Time:
         """Return the account of the time so far."""
@@ -120,21 +121,19 @@ class Run:
         )
 
     def _occasion(self, kind: str, line: Hashable) -> None:
-        """A line does something that a trial wants to see in depth, the first few times."""
+        """In a trial, record the next iterations, unless this line has often done this before."""
         if self._options.trial:
             self.depths.deepen((kind, line))
 
     def _end_rest(self) -> None:
-        was_resting = self.resting.is_on
-        self.resting.end()
-        if was_resting:
+        if self.resting.end():
             self._changed()
 
     def _send(self, event: Callable[..., None], *args: object) -> None:
         if event is Probe.evaluation_ended:
             self._end_rest()
         if self._probes.handlers[event]:
-            # Nothing but a profiler needs the slower of the two.
+            # Hiding from a profiler is slow, so it is done only while one runs.
             unseen = (
                 unobserved if torch_private.profiler_is_on() else torch_private.without_overrides
             )

@@ -13,8 +13,12 @@ from typing import Any
 
 from graphscope._capture.loop.timeline import Stack, Timeline
 
-# A sample costs about 50 µs. A longer run needs fewer for the same precision.
+# A longer run needs fewer samples for the same precision.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _SAMPLES_WANTED = 0.005, 0.1, 1000
+# What a sample costs the program, with the two changes of thread.
+_SAMPLE_SECONDS = 0.0001
+# The part of an overhead budget that sampling may use.
+_SHARE_OF_BUDGET = 0.1
 # Python lets a busy thread go on for 5 ms, or until its next torch call, before another may run.
 # Samples would then pile up on torch calls, and miss the plain Python between them.
 _SWITCH_SECONDS = 0.0002
@@ -28,7 +32,10 @@ _CAPTURE = f"{Path(__file__).parents[1]}{os.sep}"
 class Sampler:
     """Adds samples of the watched thread to a timeline, between `start` and `stop`."""
 
-    def __init__(self, timeline: Timeline, after_sample: Callable[[], None]) -> None:
+    def __init__(
+        self, timeline: Timeline, after_sample: Callable[[], None], overhead: float | None = None
+    ) -> None:
+        self._affordable_pause = _SAMPLE_SECONDS / (_SHARE_OF_BUDGET * (overhead or 1))
         self.watched_thread: int | None = None
         self._timeline, self._after_sample = timeline, after_sample
         self._stopping = threading.Event()
@@ -65,7 +72,7 @@ class Sampler:
 
     def _sample_until_stopped(self) -> None:
         timeline, last, others_before = self._timeline, self._timeline.now(), None
-        while not self._stopping.wait(_pause(last)):
+        while not self._stopping.wait(self._pause(last)):
             stack, others = self._look()
             # Among busy threads, the switch interval is part of the program's speed.
             self._switch_quickly(others == others_before)
@@ -100,9 +107,9 @@ class Sampler:
         elif is_quick and not is_wanted:
             sys.setswitchinterval(self._usual_switch)
 
-
-def _pause(elapsed: float) -> float:
-    return min(max(elapsed / _SAMPLES_WANTED, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+    def _pause(self, elapsed: float) -> float:
+        wanted = max(elapsed / _SAMPLES_WANTED, self._affordable_pause, _SHORTEST_PAUSE)
+        return min(wanted, _LONGEST_PAUSE)
 
 
 def _frames_when_asked() -> Iterator[Any]:

@@ -99,6 +99,8 @@ class LoopLines(Probe):
             if marked in ("forward", "other"):
                 phase = _phase_in_torch(stack) or phase_of_line.get(statement, "other")
                 activity = "by parameter" if statement in by_parameter else activity
+            elif marked == "evaluation" and activity == "saving":
+                phase = "other"
             elif marked == "update" and not _MODULE_CALL.isdisjoint(stack):  # In a closure.
                 phase = "forward"
             seconds[marked] -= spent

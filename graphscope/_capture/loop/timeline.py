@@ -72,8 +72,8 @@ class Timeline:
     def stop(self) -> None:
         self._stopped_at = self._stopped_at or self._clock()
 
-    def enter(self, phase: Phase, since: float | None = None) -> None:
-        """Begin a phase now, or at an earlier time, in place of the phases entered since."""
+    def enter(self, phase: Phase, since: float | None = None) -> float:
+        """Begin a phase now, or at an earlier time in place of those since, and return when."""
         stretches = self._open
         began = max(self.now(), stretches[-1][0]) if since is None else max(since, stretches[0][0])
         while stretches and stretches[-1][0] >= began:
@@ -81,6 +81,7 @@ class Timeline:
         stretches.append((began, phase))
         if len(stretches) > _MOST_OPEN:
             self._settle(_MOST_OPEN // 2)
+        return began
 
     def add_sample(self, weight: float, stack: Stack) -> None:
         """Note the stack as it is now. Only the sampling thread may call this."""
@@ -121,6 +122,7 @@ def _add(
     seconds: Seconds,
     sampled: Sampled,
 ) -> None:
+    """Add the stretches up to `end`, and the samples in each, to the last two arguments."""
     for began, phase in reversed(stretches):
         seconds[phase] += max(end - began, 0)
         end = began
