@@ -4,11 +4,12 @@ import argparse
 import os
 from pathlib import Path
 
+from graphscope._data.advice import on_command_line
 from graphscope._data.result import Result
 from graphscope._run.console import print_json, print_text, save, say
 
 _PICTURE_OPTIONS = ("depth", "focus", "max_nodes", "color")
-_PICTURES = (".svg", ".png", ".pdf", ".dot", ".gv")
+_PICTURES = (".svg", ".png", ".pdf", ".dot", ".gv", ".html")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None:
@@ -46,7 +47,9 @@ def checked_destination(options: argparse.Namespace) -> Path | None:
     path = None if options.output is None else writable(destination(options.output))
     if (given := _picture_options(options)) and not (path and path.suffix.lower() in _PICTURES):
         flag = next(iter(given)).replace("_", "-")
-        raise ValueError(f"--{flag} is for pictures; add -o graph.svg, or .png, .pdf or .dot")
+        raise ValueError(
+            f"--{flag} is for pictures; add -o graph.svg, or .png, .pdf, .dot or .html"
+        )
     return path
 
 
@@ -56,6 +59,7 @@ def writable(path: Path) -> Path:
     return path
 
 
+@on_command_line()
 def deliver(result: Result, options: argparse.Namespace, path: Path | None) -> None:
     from graphscope._file.redact import redacted
     from graphscope._render.document import Summary

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import singledispatch
 from importlib import import_module
 
-from graphscope._render.advice import worded
+from graphscope._data.advice import worded
 from graphscope._render.document import Block, Note
 
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from graphscope._data.advice import on_command_line
 from graphscope._data.result import Result
 
 FINE, FOUND, TROUBLE = 0, 1, 2
 
 
+@on_command_line()
 def save(result: Result, path: Path, **options: object) -> None:
     from graphscope._render.layout import GraphvizError
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
+from graphscope._data.advice import on_command_line
 from graphscope._run import console
 
 if TYPE_CHECKING:
@@ -153,6 +154,7 @@ class Destination:
         return {file: file.stat().st_mtime_ns for file in files if file.exists()}
 
 
+@on_command_line()
 def _print_report(result: Result) -> None:
     with redirect_stdout(sys.stderr):
         print(f"\n{result}\n")

@@ -62,3 +62,15 @@ def test_a_skip_connection_gets_one_lane_beside_the_boxes_it_passes():
     _, _, lane, next_lane = placed.links[3]
     assert lane == next_lane
     assert all(abs(lane - centre) > width / 2 for centre, _, width in placed.boxes[1:3])
+
+
+def test_advice_gives_flags_on_the_command_line_and_arguments_in_python(tmp_path, capsys):
+    saved, picture = str(net().save(tmp_path / "run.gscope")), tmp_path / "a.dot"
+    main(["diff", saved, saved])
+    printed, in_python = capsys.readouterr().out, str(gs.diff(saved, saved))
+    for flag, python in (("with --ops.", "with ops=True."), ("graphscope compare", "gs.compare()")):
+        assert (flag in printed, python in printed) == (True, False)
+        assert (flag in in_python, python in in_python) == (False, True)
+    main(["show", saved, "--depth", "0", "-o", str(picture)])
+    assert "--focus or --depth." in picture.read_text("utf-8")
+    assert main(["show", saved, "--focus", "blocks.3", "-o", str(tmp_path / "a.html")]) == 0

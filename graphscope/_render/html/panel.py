@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphscope._data.advice import worded
 from graphscope._data.column import Rows
 from graphscope._data.edits import Diff
 from graphscope._data.finding import Finding
 from graphscope._data.step import Step
 from graphscope._data.words import plural, printable
-from graphscope._render.advice import worded
 from graphscope._render.html.boxes import Tree, tree
 from graphscope._render.html.catalog import Catalog, Place
 from graphscope._render.html.flame import flames
