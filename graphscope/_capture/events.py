@@ -239,6 +239,9 @@ class Probe:
 
     def backward_called(self, backward: Backward, roots: Sequence[object]) -> None: ...
 
+    def optimizer_called(self, optimizer: Optimizer) -> None:
+        """Unlike `before_update`, it comes also where an overhead budget leaves a step out."""
+
     def odd_loss(self, odd: OddLoss) -> None:
         """A loss has turned out to be a spike, or not finite."""
 

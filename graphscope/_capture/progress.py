@@ -25,8 +25,6 @@ class Progress:
     updates: int = 0
     iteration_seconds: float = 0.0
     """What the last whole iteration took, without evaluation."""
-    learning_rate: float | None = None
-    """That of the first parameter group of the optimizer that stepped last."""
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
 from graphscope._capture.devices import Marks, Readout, is_capturing
@@ -122,11 +123,13 @@ class Curves(Probe):
         if self._unread and not (run.outer or run.is_captured):
             run.draft.marks.follow(self._unread[-1][2])
 
+    def optimizer_called(self, optimizer: Optimizer) -> None:
+        rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
+        if isinstance(rate, int | float):
+            self._series["learning rate"].add(self.context.loop.iteration, rate)
+
     def iteration_ended(self, index: int) -> None:
-        loop = self.context.loop
-        self._series["iteration time"].add(index, loop.iteration_seconds)
-        if loop.learning_rate is not None:
-            self._series["learning rate"].add(index, loop.learning_rate)
+        self._series["iteration time"].add(index, self.context.loop.iteration_seconds)
 
     def iterations_merged(self) -> None:
         self._last_merged_step = self._latest_step

@@ -101,8 +101,7 @@ class Run:
     def update_began(self, optimizer: Optimizer) -> None:
         self.loop.update_began(id(optimizer))
         self._end_rest()
-        rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
-        self.progress.learning_rate = rate if isinstance(rate, int | float) else None
+        self._send(Probe.optimizer_called, optimizer)
 
     def time(self, lines: LoopLines) -> Time:
         """Return the account of the time so far."""
