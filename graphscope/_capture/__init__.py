@@ -22,12 +22,14 @@ from graphscope._capture.record import (
 )
 from graphscope._capture.recorder import Recorder, outer_recording_paused
 from graphscope._capture.snapshot import snapshot
+from graphscope._capture.tensors import ByTensor
 from graphscope._capture.torch_functions import call_name, tensors_in
 from graphscope._capture.values.handover import Handover
 from graphscope._capture.watched_call import WatchedCall
 
 __all__ = [
     "Batch",
+    "ByTensor",
     "Call",
     "Context",
     "Epoch",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -83,12 +82,14 @@ def execute(options: argparse.Namespace) -> int:
 
 def _recording_named(options: argparse.Namespace) -> str | None:
     """None for a program. The words after a recording are ours, and are parsed into `options`."""
+    from graphscope._run.program import kind_of
+
     if options.module is not None:
         return None
     words = options.words[options.words[:1] == ["--"] :]
     if not words:
         options.parser.error("give a script, -m MODULE, a command or a .gscope file")
-    if _is_program(words[0]):
+    if kind_of(words[0]):
         return None
     options.parser.parse_args(words[1:], options)
     if options.words or options.module is not None:
@@ -97,20 +98,6 @@ def _recording_named(options: argparse.Namespace) -> str | None:
         if getattr(options, flag) is not options.parser.get_default(flag):
             raise ValueError(f"--{flag.replace('_', '-')} is for a program, not for a recording")
     return str(words[0])
-
-
-def _is_program(word: str) -> bool:
-    from graphscope._run.program import SCRIPT_SUFFIXES
-
-    path = Path(word)
-    if path.suffix.lower() in SCRIPT_SUFFIXES or (path / "__main__.py").is_file():
-        return True
-    if not path.is_file():
-        return shutil.which(word) is not None
-    with path.open("rb") as file:
-        start = file.read(2)
-    # Some file systems call every file executable, so a recording is told by being a ZIP archive.
-    return start == b"#!" or (start != b"PK" and shutil.which(word) is not None)
 
 
 def _loaded(file: str) -> Recording:

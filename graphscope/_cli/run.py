@@ -103,15 +103,15 @@ def _become(command: list[str]) -> int:
 def _record_arguments(options: argparse.Namespace) -> dict[str, object]:
     """What `record` would refuse is refused now, before the program starts."""
     from graphscope._data.ignoring import Silencer
-    from graphscope._data.options import Options
+    from graphscope._data.options import Options, check_count
 
     for flag in ("ops", "values", "memory"):
         if getattr(options, flag) and not options.forward:
             raise ValueError(f"--{flag} needs the forward pass, so it cannot go with --no-forward")
-    if options.stop_after is not None and options.stop_after < 1:
-        raise ValueError(f"--stop-after must be at least 1, not {options.stop_after}")
-    if options.stop_after is not None and options.limit is not None:
-        raise ValueError("--stop-after ends the recording too, so leave out --limit")
+    if options.stop_after is not None:
+        check_count("--stop-after", options.stop_after)
+        if options.limit is not None:
+            raise ValueError("--stop-after ends the recording too, so leave out --limit")
     Silencer(options.ignore)
     given = vars(options)
     arguments = {part.name: given[part.name] for part in fields(Options) if part.name in given}

@@ -4,6 +4,7 @@ import argparse
 
 from graphscope._cli import output
 from graphscope._cli.budget import add_budget_argument
+from graphscope._data.result import Result
 from graphscope._run import console
 
 SUMMARY = "print a recording, or convert it to a picture, a page or data"
@@ -37,12 +38,12 @@ def execute(options: argparse.Namespace) -> int:
 
     path = output.checked_destination(options)
     recording = load(options.file)
+    result: Result = recording
     if options.flow:
-        output.deliver(recording.gradient_flow(), options, path)
+        result = recording.gradient_flow()
     elif options.budget is not None:
-        output.deliver(recording.ways_to_fit(options.budget), options, path)
-    elif options.step is None:
-        output.deliver(recording, options, path)
-    else:
-        output.deliver(numbered_step(recording, options.step), options, path)
+        result = recording.ways_to_fit(options.budget)
+    elif options.step is not None:
+        result = numbered_step(recording, options.step)
+    output.deliver(result, options, path)
     return console.FINE

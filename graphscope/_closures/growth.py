@@ -52,7 +52,8 @@ def growth(
         return judged(after / before if before and after else None, clue)
 
     def timed(phase: int, *clues: _Clue) -> Growth:
-        timing = judge(*([lap[phase] for lap in laps] for laps in times))
+        before, after = ([lap[phase] for lap in laps] for laps in times)
+        timing = judge(before, after)
         is_clear = (timing.ratio or 0) > ratio**_SUPERLINEAR_IF_UNSURE
         return judged(timing.ratio, *clues, is_sure=timing.low > ratio if timing.low else is_clear)
 

@@ -227,7 +227,7 @@ class _Search:
             return None
         for name in ("devices", "passes"):
             counts = range(2, getattr(changes, name) + 1)
-            if forms := [changes._replace(**{name: count}) for count in counts]:
+            if forms := [changes._replace(**{name: n}) for n in counts]:  # type: ignore[arg-type]
                 changes = forms[bisect_left(forms, True, key=self._fits)]
         if changes.paths and self._trainer:
             plan = self._changed(self._trainer, changes).plan(self._budget)

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from itertools import chain
 from typing import Any
 
@@ -29,26 +29,29 @@ class Untestable(Exception):
 @contextmanager
 def eager_with_gradients() -> Iterator[None]:
     """Switch gradients on and torch.compile off, and put the random state back at the end."""
-    with ExitStack() as stack:
-        stack.enter_context(RandomState())
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        if "torch._dynamo" in sys.modules:  # Compiled code would hide its lines and modules.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+    # Compiled code would hide its lines and modules. Asking for a stance would import Dynamo.
+    may_compile = "torch._dynamo" in sys.modules
+    with (
+        RandomState(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.compiler.set_stance("force_eager") if may_compile else nullcontext(),
+    ):
         yield
 
 
 @contextmanager
 def isolated() -> Iterator[None]:
     """Hide the block from the recording, the terminal and the other processes of a job."""
-    with ExitStack() as stack:
-        stack.enter_context(outer_recording_unaware())
-        stack.enter_context(eager_with_gradients())
-        stack.enter_context(warnings.catch_warnings())
+    with (
+        outer_recording_unaware(),
+        eager_with_gradients(),
+        warnings.catch_warnings(),
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+        refusing_side_effects(Untestable),
+    ):
         warnings.simplefilter("ignore")
-        stack.enter_context(redirect_stdout(io.StringIO()))
-        stack.enter_context(redirect_stderr(io.StringIO()))
-        stack.enter_context(refusing_side_effects(Untestable))
         yield
 
 

@@ -3,6 +3,7 @@
 Batch norm mixes samples by design, so it runs in eval mode.
 """
 
+from contextlib import suppress
 from functools import partial
 
 from torch import Tensor
@@ -28,27 +29,20 @@ def try_mixing(replay: Replay) -> Mixing | None:
     known = [dim for dim in candidates if shape[dim] == replay.samples]
     if not known and replay.time_dim is not None:
         known = [dim for dim in candidates if dim != replay.time_dim]
+    fact = partial(Mixing, type(replay.module).__name__, replay.location, shape, bool(known))
+    mixed: dict[Variation, int] = {}
     with model_preserved(replay.module):
-        return _try_axes(replay, slot, known or candidates, knows_samples=bool(known))
-
-
-def _try_axes(replay: Replay, slot: int, dims: list[int], *, knows_samples: bool) -> Mixing | None:
-    shape = tuple(replay.arguments.tensors[slot].shape)
-    fact = partial(Mixing, type(replay.module).__name__, replay.location, shape, knows_samples)
-    mixed: list[tuple[Variation, int]] = []
-    for dim in dims:
-        try:
-            variation = Variation(replay, slot, dim, partial(_per_sample, shape[dim], dim))
-        except NoSuchOutput:
-            continue
-        if (other := _other_that_moves(variation)) is None:
-            return fact(())
-        mixed.append((variation, other))
-    if not mixed:
-        return None
-    leaks = [each.leak(_changed(each), other, causal=False) for each, other in mixed]
-    in_eval = mixed[0][0].in_eval_mode()
-    return fact(tuple(leaks), only_in_training=_other_that_moves(in_eval) is None)
+        for dim in known or candidates:
+            with suppress(NoSuchOutput):
+                variation = Variation(replay, slot, dim, partial(_per_sample, shape[dim], dim))
+                if (other := _other_that_moves(variation)) is None:
+                    return fact(())
+                mixed[variation] = other
+        if not mixed:
+            return None
+        leaks = [each.leak(_changed(each), other, causal=False) for each, other in mixed.items()]
+        in_eval = next(iter(mixed)).in_eval_mode()
+        return fact(tuple(leaks), only_in_training=_other_that_moves(in_eval) is None)
 
 
 def _per_sample(length: int, dim: int, outputs: list[Tensor]) -> Tensor | None:

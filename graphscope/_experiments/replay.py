@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -128,18 +129,9 @@ class Variation(Runs):
         """Describe how a change at `source` reaches `output`, if it was really that change."""
         if self.moved(self.indices < 0).any():
             raise Untestable("it gives different results for one input and one random state")
-        entry = entry_of(self, (output, source), causal)
-        if entry is None:
-            return Leak(self.dim, self.length, source, output)
+        leak = partial(Leak, self.dim, self.length, source, output)
+        if (entry := entry_of(self, (output, source), causal)) is None:
+            return leak()
         first, lines = entry.first, map(self._replay.as_called, entry.locations)
-        return Leak(
-            self.dim,
-            self.length,
-            source,
-            output,
-            tuple(dict.fromkeys(filter(None, lines))),
-            first.name,
-            first.sources[0].shape,
-            first.shape,
-            entry.is_direct,
-        )
+        known = tuple(dict.fromkeys(filter(None, lines)))
+        return leak(known, first.name, first.sources[0].shape, first.shape, entry.is_direct)

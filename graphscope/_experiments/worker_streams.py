@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
 from torch.utils.data import IterableDataset, get_worker_info
@@ -25,13 +25,6 @@ from graphscope._experiments.generators import Stream, streams_of
 _WORKERS, _MOST_EPOCHS = 2, 2
 # Each event reads every generator's state, so these take about a fifth of a second.
 _MOST_EVENTS = 3000
-
-
-class _Report(NamedTuple):
-    worker: int
-    line: tuple[str, int]
-    stream: int
-    is_global: bool
 
 
 @dataclass
@@ -120,7 +113,7 @@ class _Tracer:
 
     def __init__(self, worker: int, streams: list[Stream], pipe: Connection) -> None:
         self._worker, self._pipe = worker, pipe
-        self._waiting = [(stream, stream.state(), stream.peek()) for stream in streams]
+        self._waiting = {stream: (stream.state(), stream.peek()) for stream in streams}
         self._line, self._events = ("", 0), 0
 
     def __call__(self, frame: FrameType, event: str, _: Any) -> "_Tracer | None":
@@ -130,7 +123,7 @@ class _Tracer:
         try:
             self._report_draws()
         except Exception:  # The worker must go on.
-            self._waiting = []
+            self._waiting = {}
         if not self._waiting or self._events > _MOST_EVENTS:
             sys.settrace(None)
             return None
@@ -140,12 +133,12 @@ class _Tracer:
         return self
 
     def _report_draws(self) -> None:
-        for entry in [entry for entry in self._waiting if entry[0].peek() != entry[2]]:
-            self._waiting = [other for other in self._waiting if other is not entry]
-            stream, start, first_bytes = entry
+        for stream, (start, first_bytes) in [*self._waiting.items()]:
+            if stream.peek() == first_bytes:
+                continue
+            del self._waiting[stream]
             if stream.follows_from(start):  # If not, the line has seeded it.
-                report = _Report(self._worker, self._line, crc32(first_bytes), stream.is_global)
-                self._pipe.send(report)
+                self._pipe.send((self._worker, self._line, crc32(first_bytes), stream.is_global))
 
 
 def _is_users(frame: FrameType) -> bool:

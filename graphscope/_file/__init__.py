@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from graphscope._data.recording import Recording
 from graphscope._file import container
@@ -23,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> Recording:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f'load() takes a path such as "run.gscope", not {type(path).__name__}')
     with container.opened(Path(path).expanduser()) as (document, arrays):
-        return RECORDING.read(document, Tables(document, arrays))
+        return cast(Recording, RECORDING.read(document, Tables(document, arrays)))
 
 
 def save(recording: Recording, path: Path) -> None:

@@ -8,7 +8,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import is_dataclass
+from functools import cache
+from inspect import Parameter, signature
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
@@ -21,7 +23,7 @@ from graphscope._data.facts import Fact, FlowSums
 from graphscope._data.finding import Finding
 from graphscope._data.flow import without_weights
 from graphscope._data.location import Location, library_path
-from graphscope._data.recording import PARTS, Recording
+from graphscope._data.recording import Recording
 from graphscope._data.step import Step
 from graphscope._file import safe_fields
 from graphscope._file.scrub import LEFT_OUT, without_exceptions, without_figures, without_paths
@@ -36,6 +38,8 @@ _NUMBERS = (int, float, range, np.ndarray, np.number, np.bool_)
 _TELLING = re.compile(r"(?=.{6}).*\w.*[^\w.,:].*|\W.*\w{4}.*")
 # Other names of a side are paths, command lines and revisions.
 _PLAIN_NAME = re.compile(r"\w+|(ranks?|step) \d([\d,– ]|and)*")
+# A named tuple wraps the text of its annotations.
+_OPTIONAL = re.compile(r"None('\))?$|^typing.Optional")
 _SIDES = ("before", "after")
 
 
@@ -77,7 +81,7 @@ class _Redactor:
             return Location(self._files[value.file], value.line, None, value.cell, callers)
         if isinstance(value, Column):
             return value.map(self._label)
-        if _field_names(value):
+        if _fields(type(value)):
             return self._record(value)
         if isinstance(value, Mapping):
             copies = {self._label(key): self.copy(part) for key, part in value.items()}
@@ -98,12 +102,14 @@ class _Redactor:
             if text := getattr(record, name, None):
                 parts[name] = without_figures(self._prose(text))
         parts = {name: part for name, part in parts.items() if part is not _GONE}
-        for name in _required(kind) - parts.keys():
+        for name, field in _fields(kind).items():
+            if name in parts or field.default is not field.empty:
+                continue
             # A fact is only evidence, and none is better than one with a made-up field.
             is_decided = name in safe_fields.listed(safe_fields.UNSAFE, kind)
             if isinstance(record, Fact) and not is_decided:
                 return _GONE
-            parts[name] = _blank(record, name)
+            parts[name] = _blank(getattr(record, name), field.annotation)
         return _GONE if any(part is _GONE for part in parts.values()) else kind(**parts)
 
     def _reduced(self, record: Any) -> dict[str, object]:
@@ -140,10 +146,9 @@ class _Redactor:
         return without_paths(without_exceptions(text))
 
 
-def _blank(record: Any, name: str) -> Any:
+def _blank(value: Any, annotation: object) -> Any:
     """Return what stands for "unknown" in a field that has no default."""
-    value = getattr(record, name)
-    if "None" in str(type(record).__annotations__.get(name)).rpartition("]")[2]:
+    if _OPTIONAL.search(str(annotation)):
         return None
     if isinstance(value, str):
         return LEFT_OUT
@@ -191,23 +196,16 @@ def _everything_in(value: object, seen: dict[int, object]) -> Iterator[object]:
 
 
 def _parts(value: Any) -> dict[Any, Any]:
-    if names := _field_names(value):
+    if names := _fields(type(value)):
         return {name: getattr(value, name) for name in names}
     if isinstance(value, list | tuple | set | frozenset):
         return dict(enumerate(value))
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-def _field_names(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Recording):
-        return PARTS
-    if is_dataclass(value):
-        return tuple(field.name for field in fields(value))
-    return getattr(value, "_fields", ())
-
-
-def _required(kind: Any) -> set[str]:
-    """Return the fields of a class that have no default."""
-    if is_dataclass(kind):
-        return {f.name for f in fields(kind) if f.default is f.default_factory is MISSING}
-    return set(getattr(kind, "_fields", ())) - set(getattr(kind, "_field_defaults", ()))
+@cache
+def _fields(kind: type) -> Mapping[str, Parameter]:
+    """Return what a dataclass, a named tuple or a recording is built from. Others have nothing."""
+    if issubclass(kind, Recording):
+        return signature(Recording).parameters
+    return signature(kind).parameters if is_dataclass(kind) or hasattr(kind, "_fields") else {}

@@ -9,17 +9,19 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"""
-      (?P<blank> (?: [\s;,] | //.* | ^\#.* | /\*(?s:.*?)\*/ )+ )
-    | " (?P<quoted> [^"\\]* (?: \\(?s:.) [^"\\]* )* ) "
-    | (?P<sign> -> | [][{}=] )
-    | (?P<word> -?[\w.]+ )
-    | (?P<stray> . )
+_NAME = r'(?:"[^"\\]*(?:\\(?s:.)[^"\\]*)*"|-?[\w.]+(?![\w.]))'
+_BLANK = re.compile(r"(?:[\s;,]|//.*|^#.*|/\*(?s:.*?)\*/)*", re.MULTILINE)
+_START = re.compile(rf"(?:strict\s+)?digraph\s*(?:{_NAME}\s*)?\{{", re.IGNORECASE)
+_STATEMENT = re.compile(
+    rf"""
+      (?P<opens> (?: subgraph \s* (?:{_NAME} \s*)? )? \{{ )
+    | (?P<closes> \}} )
+    | {_NAME} \s* = \s* {_NAME}  # An attribute of the graph.
+    | (?: (?:graph|node|edge)\b | (?P<names> {_NAME} (?: \s* -> \s* {_NAME} )* ) )
+      (?P<attributes> (?: \s* \[ \s* (?: {_NAME} \s* = \s* {_NAME} [\s;,]* )* \] )* )
     """,
-    re.VERBOSE | re.MULTILINE,
+    re.VERBOSE | re.IGNORECASE,
 )
-_DEFAULTS = ("graph", "node", "edge")
 
 
 class Statement(NamedTuple):
@@ -31,91 +33,33 @@ class Statement(NamedTuple):
 
 
 def statements(text: str) -> Iterator[Statement]:
-    """The statements of one directed graph. Raises ValueError, naming the line, on other text."""
-    tokens = _Tokens(text)
-    tokens.skip("strict")
-    if not tokens.skip("digraph"):
-        raise tokens.unexpected("`digraph`")
-    yield from _body(tokens)
-    if not tokens.at_end:
-        raise tokens.unexpected("the end of the graph")
-
-
-def _body(tokens: "_Tokens") -> Iterator[Statement]:
-    _open(tokens)
-    depth = 1
+    """Yield the statements of one directed graph. Other text raises ValueError, with its line."""
+    if not text.strip():
+        raise ValueError("it is empty")
+    found, depth = _next(_START, text, 0, "`digraph`"), 1
     while depth:
-        if tokens.skip("}"):
-            depth -= 1
-        elif tokens.skip("{"):
-            depth += 1
-        elif tokens.skip("subgraph"):
-            _open(tokens)
-            depth += 1
-        elif any(map(tokens.skip, _DEFAULTS)):
-            _attributes(tokens)
-        else:
-            yield from _statement(tokens)
+        found = _next(_STATEMENT, text, found.end(), "a box or an arrow")
+        depth += bool(found["opens"]) - bool(found["closes"])
+        if found["names"]:
+            names, words = _names(found["names"]), _names(found["attributes"])
+            attributes = dict(zip(words[::2], words[1::2], strict=True))
+            arrows = [Statement(tail, head, attributes) for tail, head in pairwise(names)]
+            yield from arrows or [Statement(names[0], None, attributes)]
+    _next(re.compile(r"\Z"), text, found.end(), "the end of the graph")
 
 
-def _open(tokens: "_Tokens") -> None:
-    if not tokens.skip("{"):
-        tokens.name()
-        tokens.expect("{")
-
-
-def _statement(tokens: "_Tokens") -> list[Statement]:
-    names = [tokens.name()]
-    if tokens.skip("="):  # An attribute of the graph.
-        tokens.name()
-        return []
-    while tokens.skip("->"):
-        names.append(tokens.name())
-    attributes = _attributes(tokens)
-    arrows = [Statement(tail, head, attributes) for tail, head in pairwise(names)]
-    return arrows or [Statement(names[0], None, attributes)]
-
-
-def _attributes(tokens: "_Tokens") -> dict[str, str]:
-    attributes = {}
-    while tokens.skip("["):
-        while not tokens.skip("]"):
-            key = tokens.name()
-            tokens.expect("=")
-            attributes[key] = tokens.name()
-    return attributes
-
-
-class _Tokens:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._rest = (token for token in _TOKEN.finditer(text) if token.lastgroup != "blank")
-        self._next = next(self._rest, None)
-
-    @property
-    def at_end(self) -> bool:
-        return self._next is None
-
-    def skip(self, sign: str) -> bool:
-        """Pass over a sign or keyword if it comes next."""
-        found = self._next is not None and self._next.group().lower() == sign
-        if found:
-            self._next = next(self._rest, None)
+def _next(pattern: re.Pattern[str], text: str, position: int, expected: str) -> re.Match[str]:
+    """Match a pattern after any blanks and comments, or raise an error that says what is there."""
+    start = next(_BLANK.finditer(text, position)).end()
+    if found := pattern.match(text, start):
         return found
+    if start == len(text):
+        raise ValueError("it is cut off")
+    line = text.count("\n", 0, start) + 1
+    raise ValueError(f"line {line} has {text[start]!r} in place of {expected}")
 
-    def expect(self, sign: str) -> None:
-        if not self.skip(sign):
-            raise self.unexpected(f"`{sign}`")
 
-    def name(self) -> str:
-        token = self._next
-        if token is None or token.lastgroup not in ("word", "quoted"):
-            raise self.unexpected("a name")
-        self._next = next(self._rest, None)
-        return token[token.lastgroup].replace("\\\n", "").replace('\\"', '"')
-
-    def unexpected(self, expected: str) -> ValueError:
-        if self._next is None:
-            return ValueError("it is cut off" if self._text.strip() else "it is empty")
-        line = self._text.count("\n", 0, self._next.start()) + 1
-        return ValueError(f"line {line} has {self._next.group()[:40]!r} in place of {expected}")
+def _names(text: str) -> list[str]:
+    """List the names in a part of a statement, without their quotes."""
+    names = (name[1:-1] if name[0] == '"' else name for name in re.findall(_NAME, text))
+    return [name.replace("\\\n", "").replace('\\"', '"') for name in names]

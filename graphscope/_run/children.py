@@ -8,27 +8,22 @@ import atexit
 import os
 import sys
 from multiprocessing.process import BaseProcess
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from graphscope._run import files
 from graphscope._run.destination import Destination
 from graphscope._run.orders import VARIABLE, Orders
 from graphscope._run.session import Session
 
+if TYPE_CHECKING:
+    from graphscope._run.worker import Worker
+
 # The processes of these packages load data or compile, and never train.
 _HELPERS = ("torch.utils.data.", "torch._inductor.")
 
 
-class _Role(Protocol):
-    """What a process does about its orders, from its start to its end."""
-
-    def start(self) -> None: ...
-    def finish(self, reason: str | None) -> bool: ...
-    def give_way(self) -> None: ...
-
-
 _bootstrap = BaseProcess._bootstrap  # type: ignore[attr-defined]
-_role: _Role | None = None
+_role: "Session | Worker | None" = None
 
 
 def pass_on(orders: Orders) -> None:
@@ -71,7 +66,7 @@ def _following_bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
     return code
 
 
-def _start(orders: Orders, rank: int | None) -> _Role:
+def _start(orders: Orders, rank: int | None) -> "Session | Worker":
     global _role
     if orders.takes_turns:
         from graphscope._run.worker import Worker

@@ -20,7 +20,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from graphscope._run import keeper
-from graphscope._run.files import FileGuard
+from graphscope._run.files.guard import FileGuard
 from graphscope._run.link import LOOPBACK, connection_over, unpickled
 from graphscope._run.orders import Orders
 from graphscope._run.program import Program

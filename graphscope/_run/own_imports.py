@@ -3,6 +3,7 @@
 An editable install, or a PYTHONPATH, points every interpreter at the working tree.
 """
 
+import inspect
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -34,7 +35,7 @@ class OwnImports:
         """Why the modules that are loaded are not those of the revision."""
         for name, module in list(sys.modules.items()):
             # Lazy modules import things when they are asked for an attribute.
-            file = _attributes(module).get("__file__")
+            file = inspect.getattr_static(module, "__file__", None)
             if not isinstance(file, str) or name.partition(".")[0] in ("graphscope", "torch"):
                 continue
             if self._counterpart(file):
@@ -67,11 +68,3 @@ class OwnImports:
         is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
         is_outside = not file.resolve().is_relative_to(self._tree)
         return bool(own) and file.resolve() not in own and (is_installed or is_outside)
-
-
-def _attributes(module: object) -> dict[str, object]:
-    try:
-        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes

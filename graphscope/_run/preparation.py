@@ -1,6 +1,7 @@
 """Sets an interpreter up for a trial, before the program's first line runs."""
 
 import faulthandler
+import pickle
 import random
 import signal
 import sys
@@ -32,8 +33,8 @@ def prepare(orders: Orders) -> None:
         sys.dont_write_bytecode |= orders.tree == orders.working_tree
     if orders.is_seeded:
         # Each is seeded as it is loaded, so that a seed of the program's comes later, and wins.
-        _seed("random", random.getstate)
-        after_import("numpy.random", lambda: _seed("numpy.random", _numpy_state))
+        _seed(random.__name__)
+        after_import("numpy.random", lambda: _seed("numpy.random"))
         after_import("torch", _seed_torch)
 
 
@@ -42,13 +43,21 @@ def generators_on_our_seed() -> tuple[str, ...]:
     return tuple(name for name, test in _is_untouched.items() if not test())
 
 
-def _seed(name: str, state: Callable[[], object]) -> None:
+def state_of(generator: str) -> object:
+    """Return the state of a module's global generator, in a form that can be compared."""
+    module = sys.modules[generator]
+    if generator == "torch":
+        return module.get_rng_state().numpy().tobytes()
+    return module.getstate() if generator == "random" else pickle.dumps(module.get_state())
+
+
+def _seed(name: str) -> None:
     """Seed a module's generator, and notice when the program seeds it again."""
     module: Any = sys.modules[name]
     seed = module.seed
     seed(_SEED)
-    first = state()
-    _is_untouched[name] = lambda: state() == first
+    first = state_of(name)
+    _is_untouched[name] = lambda: state_of(name) == first
 
     @wraps(seed)
     def seed_again(*args: Any, **kwargs: Any) -> None:
@@ -58,15 +67,9 @@ def _seed(name: str, state: Callable[[], object]) -> None:
     module.seed = seed_again
 
 
-def _numpy_state() -> object:
-    _, key, position, *_ = sys.modules["numpy.random"].get_state()
-    return key.tobytes(), position
-
-
 def _seed_torch() -> None:
     """Torch remembers its seed, and no program is likely to choose ours."""
     torch = sys.modules["torch"]
-    first = torch.manual_seed(_SEED).get_state()
-    _is_untouched["torch"] = lambda: (
-        torch.initial_seed() != _SEED or torch.equal(torch.get_rng_state(), first)
-    )
+    torch.manual_seed(_SEED)
+    first = state_of("torch")
+    _is_untouched["torch"] = lambda: torch.initial_seed() != _SEED or state_of("torch") == first

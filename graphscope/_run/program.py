@@ -1,8 +1,8 @@
 """What a command line names: a script, a module or a command.
 
 `run` executes a script or a module in its own process, as `python` does.
-`runpy` is not used: it puts `__main__` and `sys.argv` back when the code returns, which exit
-handlers and pickling threads notice, and it gives a script another `__file__`.
+The public functions of `runpy` will not do. They put `__main__` and `sys.argv` back when the code
+returns, which exit handlers and pickling threads notice, and they give a script another `__file__`.
 """
 
 from __future__ import annotations
@@ -10,14 +10,15 @@ from __future__ import annotations
 import builtins
 import os
 import pkgutil
+import runpy
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
-from importlib.util import find_spec
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType, TracebackType
-from typing import Literal
+from typing import Any, Literal, cast
 
 SCRIPT_SUFFIXES = (".py", ".pyw", ".pyc", ".pyz")
 
@@ -46,7 +47,7 @@ class Program:
             raise NoProgram("give a program, such as `train.py`, `-m package.train` or a command")
         if module is not None:
             return Program(words[0], words[1:], "module")
-        if is_command(words[0]):
+        if kind_of(words[0]) == "command":
             return Program(words[0], words[1:], "command")
         if must_exist and not Path(words[0]).exists():
             raise NoProgram(f"cannot run {words[0]}: there is no such file, nor such a command")
@@ -76,41 +77,53 @@ class Program:
 
     def _module_code(self, main: ModuleType) -> CodeType:
         _search_first(Path.cwd())
-        spec = _found(self.target)
-        if spec.submodule_search_locations is not None:
-            spec = _found(f"{self.target}.__main__")
-        sys.argv[0] = spec.origin or self.target
-        return _code_of(spec, main)
+        code = self._found_by(runpy._get_module_details, main, self.target)  # type: ignore[attr-defined]
+        sys.argv[0] = main.__file__ or self.target
+        return code
 
     def _script_code(self, main: ModuleType) -> CodeType:
         file = Path(self.target).absolute()
-        if (folder := pkgutil.get_importer(str(file))) is not None:
-            if (spec := folder.find_spec("__main__")) is None:
-                raise NoProgram(f"cannot run {self.target}: it holds no __main__.py")
+        if pkgutil.get_importer(str(file)) is not None:  # A folder or a zip archive.
             _search_first(file, always=True)
-            return _code_of(spec, main)
+            return self._found_by(runpy._get_main_module_details, main)  # type: ignore[attr-defined]
         _search_first(file.resolve().parent)
         vars(main).update(__file__=str(file), __cached__=None)
         if file.suffix == ".pyc":
-            loader = main.__loader__ = SourcelessFileLoader("__main__", str(file))
-            if (code := loader.get_code("__main__")) is not None:
-                return code
+            main.__loader__ = compiled = SourcelessFileLoader("__main__", str(file))
+            return cast(CodeType, compiled.get_code("__main__"))
         main.__loader__ = SourceFileLoader("__main__", str(file))
         # Given bytes, `compile` follows a BOM or a declared encoding, and any kind of line end.
         return compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
 
+    def _found_by(self, find: Callable[..., Any], main: ModuleType, *name: str) -> CodeType:
+        """Find a module's code as `python` itself does, and give `main` its attributes."""
+        try:
+            _, spec, code = find(*name, NoProgram)
+        except NoProgram as error:
+            raise NoProgram(f"cannot run {self.target}: {error}") from None
+        vars(main).update(
+            __file__=spec.origin,
+            __cached__=spec.cached,
+            __loader__=spec.loader,
+            __package__=spec.parent,
+            __spec__=spec,
+        )
+        return cast(CodeType, code)
 
-def is_command(word: str) -> bool:
-    """Return whether a word names something that the system runs, rather than a Python script."""
-    path = Path(word)
+
+def kind_of(word: str) -> Literal["script", "command"] | None:
+    """Return what the first word of a command line names, or None if it may be any other file."""
+    path, first_line = Path(word), b""
     if path.suffix.lower() in SCRIPT_SUFFIXES or (path / "__main__.py").is_file():
-        return False
-    if not path.is_file():
-        return shutil.which(word) is not None
-    with path.open("rb") as file:
-        first_line = file.readline(_LONGEST_SHEBANG)
-    is_python = first_line.startswith(b"#!") and b"python" in first_line
-    return not is_python and shutil.which(word) is not None
+        return "script"
+    if path.is_file():
+        with path.open("rb") as file:
+            first_line = file.readline(_LONGEST_SHEBANG)
+    # Some file systems call every file executable, so a recording is told by being a zip archive.
+    is_executable = shutil.which(word) is not None and not first_line.startswith(b"PK")
+    if first_line.startswith(b"#!") and (b"python" in first_line or not is_executable):
+        return "script"
+    return "command" if is_executable else None
 
 
 def report_as_python_does(error: BaseException) -> None:
@@ -127,30 +140,3 @@ def _search_first(folder: Path, *, always: bool = False) -> None:
         sys.path[0] = str(folder)
     elif always:
         sys.path.insert(0, str(folder))
-
-
-def _found(name: str) -> ModuleSpec:
-    try:
-        spec = find_spec(name) if name and not name.startswith(".") else None
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # A package on the way was found, and an import of its own failed.
-        spec = None
-    if spec is None:
-        hint = "; for a file, leave out -m" if name.endswith(".py") else ""
-        raise NoProgram(f"cannot run -m {name}: no module named {name!r}{hint}")
-    return spec
-
-
-def _code_of(spec: ModuleSpec, main: ModuleType) -> CodeType:
-    code = getattr(spec.loader, "get_code", lambda _: None)(spec.name)
-    if not isinstance(code, CodeType):
-        raise NoProgram(f"cannot run -m {spec.name}: it has no Python code")
-    vars(main).update(
-        __file__=spec.origin,
-        __cached__=spec.cached,
-        __loader__=spec.loader,
-        __package__=spec.parent,
-        __spec__=spec,
-    )
-    return code

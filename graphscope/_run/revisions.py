@@ -75,7 +75,8 @@ def _share(source: Path, target: Path, script: Path | None) -> None:
 
 
 def _entries(root: Path, *arguments: str) -> list[str]:
-    return [entry for entry in _git(root, *arguments).split("\0") if entry]
+    """Run a command of git's that ends each entry with a NUL, and list the entries."""
+    return _git(root, *arguments).split("\0")[:-1]
 
 
 def _git(folder: Path, *arguments: str | Path, check: bool = True) -> str:

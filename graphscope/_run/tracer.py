@@ -1,7 +1,6 @@
 """Steps through a program's own lines, to learn which of them run, and which first draws."""
 
 import linecache
-import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from graphscope._data.location import Location, library_path
-from graphscope._run.preparation import generators_on_our_seed
+from graphscope._run.preparation import generators_on_our_seed, state_of
 
 # Each look reads three generators' states, which takes about 50 µs.
 _MOST_LOOKS = 200_000
@@ -65,7 +64,7 @@ class Tracer:
 
     def _look_at_generators(self, coming: FrameType | None) -> None:
         """Blame the line that has just run for a draw, unless an import may have made that."""
-        before, self._states = self._states, {n: _state(n) for n in generators_on_our_seed()}
+        before, self._states = self._states, {n: state_of(n) for n in generators_on_our_seed()}
         moved = [name for name, state in self._states.items() if state != before.get(name)]
         if moved and self._running and self._modules == len(sys.modules):
             source = linecache.getline(*self._running).strip() or None
@@ -79,10 +78,3 @@ class Tracer:
 @cache
 def _is_users(file: str) -> bool:
     return not (library_path(file) or file.startswith((_OURS, "<")))
-
-
-def _state(generator: str) -> object:
-    module = sys.modules[generator]
-    if generator == "torch":
-        return module.get_rng_state().numpy().tobytes()
-    return module.getstate() if generator == "random" else pickle.dumps(module.get_state())

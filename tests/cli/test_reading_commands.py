@@ -144,7 +144,7 @@ def test_a_mistake_gets_one_line_and_exit_code_2(graphscope, tmp_path, command, 
 
 def test_a_missing_module_is_named(tmp_path):
     code, _, err = python(tmp_path, *GRAPHSCOPE, "run", "-m", "absent.train")
-    assert (code, err.count("\n"), "no module named 'absent.train'" in err) == (2, 1, True)
+    assert (code, err.count("\n"), "No module named 'absent'" in err) == (2, 1, True)
 
 
 @pytest.mark.parametrize("command", ["", "run", "show", "diff", "compare", "check", "ranks"])

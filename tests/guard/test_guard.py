@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from graphscope._run.files import FileGuard, changes
+from graphscope._run.files import changes
+from graphscope._run.files.guard import FileGuard
 from graphscope._run.files.overlay import Overlay
 from tests.guard.trials import contents, trial
 
@@ -69,7 +70,8 @@ def test_what_a_killed_trial_left_is_removed_later_but_not_a_live_trials_files(p
     before, temporary = contents(project), Path(tempfile.gettempdir())
     code = """if True:
         import os
-        from graphscope._run.files import FileGuard, enter
+        from graphscope._run.files import enter
+        from graphscope._run.files.guard import FileGuard
         os.environ.update(FileGuard().__enter__().environment(os.environ))
         enter()
         open("out/last.pt", "w").close()

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import graphscope
-from graphscope._run.files import FileGuard
+from graphscope._run.files.guard import FileGuard
 
 PRECIOUS = "three days of training"
 

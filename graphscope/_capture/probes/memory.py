@@ -480,7 +480,7 @@ class LiveMemory(Probe):
         self._log.append((now := perf_counter(), BlockTable.move, location, module))
         return now
 
-    def _note(self, event: Callable[..., None], *arguments: object) -> None:
+    def _note(self, event: Callable[..., object], *arguments: object) -> None:
         self._log.append((perf_counter(), event, *arguments))
 
     def _read(self, profile: Any) -> None:

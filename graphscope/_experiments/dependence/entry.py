@@ -12,9 +12,8 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from graphscope._capture import Call, Probe, call_name, torch_private
+from graphscope._capture import ByTensor, Call, Probe, call_name, torch_private
 from graphscope._data.location import Location
 from graphscope._experiments.dependence.runs import Runs, change, largest_by_index
 from graphscope._experiments.dependence.search import rounding
@@ -65,22 +64,19 @@ class _Trace(Probe):
         self.values: dict[tuple[object, ...], Value] = {}
         """By call, in order. Two runs may differ in the calls that they make."""
         self._counts: Counter[object] = Counter()
-        self._latest = WeakIdKeyDictionary()
+        self._latest: ByTensor[Value] = ByTensor()
+        self.value_of = self._latest.get
         self._latest[x] = Value("input", None, None, (), tuple(x.shape), None)
         self._room = _MOST_COPIED_BYTES
-
-    def value_of(self, tensor: Tensor) -> Value | None:
-        return self._latest.get(tensor)  # type: ignore[no-any-return]
 
     def after_call(self, call: Call) -> None:
         sources = tuple(filter(None, map(self.value_of, call.inputs)))
         if not sources:
             return
-        name, module = call_name(call.function), call.labels.module
+        name, path = call_name(call.function), getattr(call.labels.module, "path", None)
         bases = map(torch_private.base_of, call.written)
         for tensor in filter(torch_private.is_plain, [*call.outputs, *call.written, *bases]):
             earlier = filter(None, [self.value_of(tensor)])
-            path = module.path if module else None
             self._room -= tensor.nbytes
             copy = tensor.detach().clone() if self._room > 0 else None
             value = Value(name, call.location, path, (*sources, *earlier), (*tensor.shape,), copy)

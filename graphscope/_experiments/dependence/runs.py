@@ -26,7 +26,7 @@ class Runs:
         self.time_first: str | None = None
         """The class of a module that ran with `batch_first=False`."""
         self.output_dim = dim
-        self._f, self._asked_dim, self._in_eval = f, dim, in_eval
+        self._f, self._asked_dim, self.in_eval = f, dim, in_eval
 
     def run(self, x: Tensor, undo: ExitStack, *probes: Probe) -> Tensor:
         """Call the function, and leave it to `undo` to put everything back.
@@ -34,7 +34,7 @@ class Runs:
         Backward must come before `undo` closes, since a checkpoint runs modules again.
         """
         undo.enter_context(RandomState())
-        modules = _Modules(undo, self._in_eval)
+        modules = _Modules(self, undo)
         owner = getattr(self._f, "__self__", self._f)
         model = owner if isinstance(owner, nn.Module) else None
         if model is not None:
@@ -42,7 +42,6 @@ class Runs:
         with observed_by(modules, *probes, model=model):
             result = self._f(x)
         self.batch_norm = tuple(dict.fromkeys(call.name.path for call in modules.batch_norm))
-        self.time_first = modules.time_first
         return self._output_in(result)
 
     def output(self, x: Tensor, *probes: Probe) -> Tensor:
@@ -89,10 +88,9 @@ class _Modules(Probe):
 
     gives = "the protection of buffers"
 
-    def __init__(self, undo: ExitStack, in_eval: ModuleTest) -> None:
+    def __init__(self, runs: Runs, undo: ExitStack) -> None:
         self.batch_norm: list[ModuleCall] = []
-        self.time_first: str | None = None
-        self._undo, self._in_eval = undo, in_eval
+        self._runs, self._undo = runs, undo
         self._protected: set[int] = set()
         self._copies: dict[int, Tensor] = {}
 
@@ -101,7 +99,7 @@ class _Modules(Probe):
         if torch_private.is_batch_norm(call.module) and call.module.training:
             self.batch_norm.append(call)
         if vars(call.module).get("batch_first") is False:
-            self.time_first = call.name.type
+            self._runs.time_first = call.name.type
 
     def protect(self, root: nn.Module) -> None:
         if id(root) in self._protected:
@@ -121,7 +119,7 @@ class _Modules(Probe):
             for name, buffer in torch_private.own_buffers(module):
                 self._undo.callback(buffers.__setitem__, name, buffer)
                 buffers[name] = self._copies.setdefault(id(buffer), buffer.clone())
-        if self._in_eval(module):
+        if self._runs.in_eval(module):
             module.training = False
 
 

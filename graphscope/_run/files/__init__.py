@@ -1,4 +1,4 @@
-"""Keeps a trial from changing the user's files. `FileGuard` shows how to use it.
+"""Keeps a trial from changing the user's files. `guard.FileGuard` shows how to use it.
 
 | File | Job |
 |---|---|
@@ -15,10 +15,9 @@ import json
 import os
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from graphscope._run.files.guard import FileGuard as FileGuard
     from graphscope._run.files.overlay import Overlay
 
 VARIABLE = "GRAPHSCOPE_FILES"
@@ -54,11 +53,3 @@ def _diverted() -> "Overlay":
     divert_libraries(overlay)
     divert_commands(overlay, inherited=(VARIABLE, "PYTHONPATH"))
     return overlay
-
-
-def __getattr__(name: str) -> Any:
-    if name != "FileGuard":
-        raise AttributeError(name)
-    from graphscope._run.files.guard import FileGuard
-
-    return FileGuard
