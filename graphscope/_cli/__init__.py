@@ -43,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Build the parser of the command and of all its subcommands."""
     parser = argparse.ArgumentParser(
         prog="graphscope",
         description="git diff for PyTorch's autograd: record a training step, compare it with\n"

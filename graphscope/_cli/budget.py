@@ -9,6 +9,7 @@ _SIZE = re.compile(
 
 
 def add_budget_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--budget`, which is parsed into bytes."""
     parser.add_argument(
         "--budget",
         type=_bytes,
@@ -18,7 +19,7 @@ def add_budget_argument(parser: argparse._ActionsContainer) -> None:
 
 
 def _bytes(text: str) -> int:
-    """A bare number is refused, since 24 would be meant as gigabytes."""
+    """Parse a size such as "24GB". A bare number is refused, since 24 would mean gigabytes."""
     if (size := _SIZE.fullmatch(text.strip())) is None:
         raise argparse.ArgumentTypeError(f"give a size with its unit, such as 24GB, not {text!r}")
     power = " KMGT".index((size["prefix"] or " ").upper())

@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_ignore_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--ignore`, which `run` and `check` share."""
     parser.add_argument(
         "--ignore",
         action="append",
@@ -81,7 +82,10 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _recording_named(options: argparse.Namespace) -> str | None:
-    """None for a program. The words after a recording are ours, and are parsed into `options`."""
+    """Return the recording that is to be checked, or None if the words name a program.
+
+    The words after a recording are our own flags, and are parsed into `options`.
+    """
     from graphscope._run.program import kind_of
 
     if options.module is not None:

@@ -13,6 +13,7 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".gv", ".html")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None:
+    """Add `-o`, for files with these suffixes, and the flags that shape what is printed."""
     parser.add_argument("-o", "--output", metavar="OUT", help=f"save as {suffixes}")
     add_form_arguments(parser)
     extent = parser.add_mutually_exclusive_group()
@@ -23,6 +24,7 @@ def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None
 
 
 def add_form_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `--redact` and `--json`."""
     parser.add_argument(
         "--redact", action="store_true", help="leave out source text and absolute paths"
     )
@@ -33,6 +35,7 @@ def add_form_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_picture_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a picture as flags."""
     group = parser.add_argument_group("pictures")
     group.add_argument("--depth", type=int, metavar="N", help="open modules this many levels deep")
     group.add_argument("--focus", metavar="MODULE", help="open this module, such as h.7.mlp")
@@ -41,7 +44,7 @@ def add_picture_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def checked_destination(options: argparse.Namespace) -> Path | None:
-    """Where -o points. It is checked first, so that no work is done in vain."""
+    """Return the path given to `-o`. It is checked first, so that no work is done in vain."""
     from graphscope._render.formats import destination
 
     path = None if options.output is None else writable(destination(options.output))
@@ -54,6 +57,7 @@ def checked_destination(options: argparse.Namespace) -> Path | None:
 
 
 def writable(path: Path) -> Path:
+    """Return a path, after checking that its folder can be written to."""
     if not os.access(path.resolve().parent, os.W_OK):
         raise PermissionError(f"cannot save {path}: its folder is not writable")
     return path
@@ -61,6 +65,7 @@ def writable(path: Path) -> Path:
 
 @on_command_line()
 def deliver(result: Result, options: argparse.Namespace, path: Path | None) -> None:
+    """Save or print a command's result, as its flags say."""
     from graphscope._file.redact import redacted
     from graphscope._render.document import Summary
 

@@ -35,7 +35,10 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _files(name: str) -> list[Path]:
-    """Windows leaves patterns to the program, and "job.gscope" stands for the files made of it."""
+    """List the files that a name stands for: itself, a job's ranks, a folder's, or a pattern's.
+
+    Windows leaves patterns to the program, and "job.gscope" stands for the files made of it.
+    """
     from graphscope._ranks.job import files_of_job
 
     path = Path(name)

@@ -101,7 +101,7 @@ def _become(command: list[str]) -> int:
 
 
 def _record_arguments(options: argparse.Namespace) -> dict[str, object]:
-    """What `record` would refuse is refused now, before the program starts."""
+    """Return the arguments for `record`, refusing bad ones before the program starts."""
     from graphscope._data.ignoring import Silencer
     from graphscope._data.options import Options, check_count
 

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse._ActionsContainer) -> None:
 
 
 def check_arguments(options: argparse.Namespace) -> None:
+    """Refuse a budget or a timeout that is no positive number."""
     for name in ("seconds", "timeout"):
         if (seconds := getattr(options, name)) is not None and not 0 < seconds < math.inf:
             raise ValueError(f"--{name} must be positive and finite, not {seconds}")

@@ -39,13 +39,16 @@ class Constant(float):
 
 
 def is_differentiable(value: object) -> bool:
+    """Return whether a value is a floating or complex tensor or number, and no `Constant`."""
     if isinstance(value, Tensor):
         return value.is_floating_point() or value.is_complex()
     return isinstance(value, float | complex) and not isinstance(value, Constant)
 
 
 def stand_in(value: Tensor | complex, *, attached: bool) -> tuple[Tensor, Source]:
-    """A copy, so that aliases get partial derivatives and the caller's tensor stays as it is.
+    """Return a copy of a value to pass in its place, and what to differentiate with respect to.
+
+    With copies, aliases get partial derivatives and the caller's tensor stays as it is.
 
     An `attached` copy keeps its history, for an outer pullback to differentiate through.
     """
@@ -60,6 +63,8 @@ def stand_in(value: Tensor | complex, *, attached: bool) -> tuple[Tensor, Source
 
 
 class Arguments:
+    """A call's arguments: their `values`, the `copies` in those, and the copies' `sources`."""
+
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.attached = is_being_differentiated()
         self.copies: list[Tensor] = []
@@ -79,13 +84,13 @@ class Arguments:
         self._layout = trees.mapped(lambda value: _SLOT if is_differentiable(value) else None, args)
 
     def arranged(self, gradients: Iterable[Tensor | None]) -> tuple[Any, ...]:
-        """One gradient for each source, in the structure of the arguments."""
+        """Put one gradient for each source into the structure of the arguments."""
         remaining = iter(gradients)
         return tuple(trees.mapped(lambda slot: slot and next(remaining), self._layout))
 
 
 def argument_names(function: Any, count: int) -> list[str]:
-    """The names of the first `count` positional parameters, as far as they have any."""
+    """Name a function's first `count` arguments, by position where they have no name."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

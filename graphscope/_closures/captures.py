@@ -24,7 +24,10 @@ _Item = tuple[str, Any, Slot | None]
 
 
 def captures_of(function: object, args: tuple[Any, ...]) -> list[Capture]:
-    """Each tensor once, under the shortest way to it. Modules and closures in `args` count too."""
+    """List the tensors that a function reaches, each named by the shortest way to it.
+
+    Modules and closures among `args` are searched too.
+    """
     is_own = OwnCode(function)
     found: dict[int, Capture] = {}
     names: set[str] = set()
@@ -45,6 +48,7 @@ def captures_of(function: object, args: tuple[Any, ...]) -> list[Capture]:
 
 
 def _inside(name: str, value: Any, slot: Slot | None, is_own: OwnCode) -> Iterator[_Item]:
+    """Yield what a module, container, function, class or object of the user's holds."""
     if isinstance(value, nn.Module):
         # Parameters have no slot: they are differentiated where they are, or are frozen.
         yield from ((f"{name}.{path}", tensor, None) for path, tensor in value.named_parameters())
@@ -71,6 +75,7 @@ def _inside(name: str, value: Any, slot: Slot | None, is_own: OwnCode) -> Iterat
 
 
 def _variables(function: FunctionType, is_own: OwnCode) -> Iterator[_Item]:
+    """Yield a function's closure variables, its defaults, and the globals that it names."""
     code = function.__code__
     if not is_own(code.co_filename):  # A decorator from a library, perhaps.
         yield "", getattr(function, "__wrapped__", None), None
@@ -118,7 +123,7 @@ def _is_own_class(kind: type, is_own: OwnCode) -> bool:
 
 
 def _unique(name: str, taken: set[str]) -> str:
-    """Two functions may each capture a `w`. The second becomes "w#2"."""
+    """Take a name that is still free. If two functions capture a `w`, one of them is `w#2`."""
     unique = next(n for i in count(1) if (n := name if i == 1 else f"{name}#{i}") not in taken)
     taken.add(unique)
     return unique

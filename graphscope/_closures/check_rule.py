@@ -165,6 +165,7 @@ class _Examination:
         return False, f"gradcheck: {problem}", "make backward the derivative of forward."
 
     def _repeated_call(self) -> _Verdict:
+        """Check that backward changes no cotangent, and gives the same each time."""
         evaluation = self._run()
         lent = RandomCotangent().seeds(evaluation.output)
         first = self._copied(evaluation.pull(lent))

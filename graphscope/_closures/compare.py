@@ -64,6 +64,8 @@ def compare_closures(
 
 
 class _Experiment:
+    """Times all trials, by variant and size, and works the comparison out from them."""
+
     def __init__(
         self, trials: dict[str, list[Trial]], sizes: tuple[float, ...], seconds: float
     ) -> None:
@@ -105,6 +107,7 @@ class _Experiment:
         )
 
     def _cost(self, first: Trial, trial: Trial) -> Cost:
+        """Return the costs of a trial, and how it differs from the first variant's."""
         expected, actual = first.outcome, trial.outcome
         tolerance = agreement.tolerance_for(trial.args, expected.value, actual.value)
         names = argument_names(first.function, len(first.args))
@@ -123,12 +126,18 @@ class _Experiment:
         )
 
     def _is_right(self, variant: Variant) -> bool:
-        """Gradients with a NaN in them are no standard to hold the others to."""
+        """Return whether a variant may win: it has no NaN, and agrees with the first.
+
+        Gradients with a NaN in them are no standard to hold the others to.
+        """
         gradients_agree = variant.gradients_agree or self._first[0].name in self._with_nan
         return variant.values_agree and gradients_agree and variant.name not in self._with_nan
 
     def _lead(self, ranking: list[str]) -> Timing | None:
-        """A slow variant leaves all of them few rounds, so the two fastest may need a run-off."""
+        """Time the two fastest variants against each other, and put them in order in `ranking`.
+
+        A slow variant leaves all of them few rounds, so the two fastest may need a run-off.
+        """
         if len(ranking) < 2:
             return None
         pair = [self._trials[name][-1] for name in ranking[:2]]
@@ -164,7 +173,7 @@ def _judged(
 
 
 def _same_graph(first: Trial, second: Trial) -> bool:
-    """A graph does not show all its constants, so the values have to agree as well."""
+    """Return whether two trials have one graph, and equal values, since a graph hides constants."""
     a, b = first.step, second.step
     if not a.nodes or a.fingerprint != b.fingerprint:
         return False

@@ -51,7 +51,10 @@ def compare_paths(f: Function, first: tuple[Any, ...], second: tuple[Any, ...]) 
 
 
 def traced(function: Function, args: tuple[Any, ...]) -> tuple[ControlFlow, Trace | None]:
-    """One run gives both the path and the graph, so they agree even if the function has state."""
+    """Run a function under the tracer, and return its control flow and the path that it took.
+
+    One run gives both the path and the graph, so they agree even if the function has state.
+    """
     check_function(function)
     tracer = Tracer(function)
 

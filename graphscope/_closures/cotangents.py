@@ -16,7 +16,10 @@ Seeds = list[tuple[Tensor, Tensor]]
 
 
 def seeds(output: object, cotangent: Any, path: str = "") -> Iterator[tuple[Tensor, Tensor]]:
-    """A None in the cotangent stands for zeros, whatever lies at that place in the output."""
+    """Yield each tensor of an output with its part of the cotangent.
+
+    A None in the cotangent stands for zeros, whatever lies at that place in the output.
+    """
     if cotangent is None:
         return
     if (parts := children(output)) is not None:
@@ -35,7 +38,7 @@ def seeds(output: object, cotangent: Any, path: str = "") -> Iterator[tuple[Tens
 
 
 def ones_like(output: object) -> Seeds:
-    """The cotangent that gives the gradient of the sum of all outputs."""
+    """Return the cotangent that gives the gradient of the sum of all outputs."""
     return [
         (tensor, torch.ones_like(tensor)) for tensor in tensors_of(output) if tensor.requires_grad
     ]
@@ -66,7 +69,7 @@ def _drawn(generator: np.random.Generator, like: Tensor) -> Tensor:
 
 
 def _fitted(output: Tensor, cotangent: Any, path: str) -> Tensor:
-    """Numbers, arrays and nested lists of numbers are converted. Nothing is broadcast."""
+    """Convert a cotangent to a tensor like the output. Nothing is broadcast."""
     if isinstance(cotangent, Tensor):
         tensor = cotangent
     elif tensors_of(cotangent):

@@ -48,10 +48,13 @@ _SPENT = (
 
 
 def call(function: Function, args: tuple[Any, ...]) -> Any:
+    """Call a function without watching it."""
     return function(*args)
 
 
 class Evaluation:
+    """Calls a function through `run`, and keeps its `output` for any number of pullbacks."""
+
     def __init__(
         self,
         function: Function,
@@ -99,7 +102,7 @@ class Evaluation:
         return [*self.arguments.sources, *(source for source in captured if source is not None)]
 
     def graph_leaves(self) -> list[Tensor]:
-        """All that the output depends on and that requires grad, whether passed or captured."""
+        """List the leaves that the output depends on, whether passed or captured."""
         with unobserved():
             nodes = walk(root_nodes(self.tensors)).nodes
         return [node.variable for node in nodes if type(node).__name__ == LEAF]
@@ -111,10 +114,11 @@ class Evaluation:
         )
 
     def pull(self, seeds: Seeds) -> tuple[Any, ...]:
-        """One gradient for each argument, and then those of the captured tensors, if asked for."""
+        """Return a gradient for each argument, and then any that were asked of captured tensors."""
         return self.arranged(self.gradients(seeds, self.sources))
 
     def gradients(self, seeds: Seeds, sources: Sequence[Source]) -> list[Tensor | None]:
+        """Run backward, keeping the graph if that can be done, and list the sources' gradients."""
         seeds = [seed for seed in seeds if seed[0].requires_grad]
         if not seeds or not sources:
             return [None] * len(sources)
@@ -142,6 +146,7 @@ class Evaluation:
 
 
 def check_function(function: object, subject: str = "the first argument") -> None:
+    """Raise TypeError, with advice, unless this is something to call with arguments."""
     if not callable(function):
         raise TypeError(
             f"{subject} must be a function, not {trees.described(function)}. "
@@ -152,6 +157,7 @@ def check_function(function: object, subject: str = "the first argument") -> Non
 
 
 def name_of(function: object) -> str:
+    """Return what a report calls a function. A custom Function's `apply` goes by its class."""
     while isinstance(function, partial):
         function = function.func
     owner = getattr(function, "__self__", None)

@@ -23,7 +23,10 @@ _Clue = Callable[[Trial], Shares]
 
 
 def reference_size(sizes: Sequence[float]) -> int:
-    """Where to measure growth from. Fixed costs hide it at the smallest, noise at the nearest."""
+    """Pick the size to measure growth from: the largest that is at most half of the last.
+
+    Fixed costs would hide growth from the smallest, and noise from the nearest.
+    """
     return max((index for index, size in enumerate(sizes) if 2 * size <= sizes[-1]), default=0)
 
 
@@ -88,7 +91,10 @@ def _iterations(trial: Trial) -> Shares:
 
 
 def _bytes(trial: Trial) -> Shares:
-    """The allocator does not say which line asked, so this goes by the sizes of tensors."""
+    """Estimate each line's share of the allocated bytes.
+
+    The allocator does not say which line asked, so this goes by the sizes of tensors.
+    """
     forward, backward = trial.step.forward_allocations, trial.step.backward_allocations
     if forward and backward and forward.bytes > backward.bytes:
         return _shares(trial.step.operations, _touched_elements)
@@ -96,7 +102,10 @@ def _bytes(trial: Trial) -> Shares:
 
 
 def _gradient_elements(trial: Trial) -> Shares:
-    """A node makes a gradient as large as each of its inputs, however little of it was used."""
+    """Count the elements of the gradients that each line's nodes make.
+
+    A node makes a gradient as large as each of its inputs, however little of it was used.
+    """
 
     def elements(nodes: Nodes) -> Floats:
         edges = nodes.structure.edges
@@ -107,7 +116,7 @@ def _gradient_elements(trial: Trial) -> Shares:
 
 
 def _touched_elements(operations: Nodes) -> Floats:
-    """An operation's inputs stand in for its output, but a view of them costs nothing."""
+    """Count each operation's input elements, which stand in for its output. A view has none."""
     return _elements(operations, sum) * ~operations.structure.op.where(_is_view)
 
 

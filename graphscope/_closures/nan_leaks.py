@@ -20,6 +20,7 @@ _WHERE = "WhereBackward0"
 
 
 def has_nan(tree: object) -> bool:
+    """Return whether any tensor in a tree holds a NaN."""
     return any(tensor.to_dense().isnan().any() for tensor in tensors_of(tree))
 
 

@@ -37,7 +37,7 @@ def pullback(f: Function, /, *args: Any, captured: bool = False) -> tuple[Any, "
 
 
 def gradient(f: Function, /, *args: Any, captured: bool = False) -> tuple[Any, ...]:
-    """The gradients of a function with a real scalar output, one for each argument.
+    """Return the gradients of a function with a real scalar output, one for each argument.
 
         dx, dn = gs.gradient(lambda x, n: x**n, 2.0, 3)     # 12 and None
 
@@ -47,7 +47,7 @@ def gradient(f: Function, /, *args: Any, captured: bool = False) -> tuple[Any, .
 
 
 def withgradient(f: Function, /, *args: Any, captured: bool = False) -> tuple[Any, tuple[Any, ...]]:
-    """The value of `f(*args)`, and what `gradient` gives, from one call of `f`."""
+    """Return the value of `f(*args)` and what `gradient` gives, from one call of `f`."""
     check_function(f)
     evaluation = Evaluation(f, Arguments(args), captured=captured)
     _check_real_scalar(evaluation.output)

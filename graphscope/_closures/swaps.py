@@ -95,7 +95,10 @@ _swaps: dict[int, _Swap] = {}
 def swapped(
     find: Callable[[], Sequence[Capture]], *, attached: bool
 ) -> Iterator[dict[str, Source | None]]:
-    """What to differentiate with respect to, by name. None for what has no gradient."""
+    """Put stand-ins in the place of the captured tensors during the block.
+
+    The block gets what to differentiate with respect to by name, with None for no gradient.
+    """
     used: list[_Swap] = []
 
     def source_of(capture: Capture) -> Source | None:

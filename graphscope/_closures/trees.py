@@ -11,7 +11,7 @@ from graphscope._data.words import plural
 
 
 def children(tree: object) -> dict[Any, Any] | None:
-    """A container's items by index, key or field. None for a leaf."""
+    """Return a container's items by index, key or field, or None for a leaf."""
     if isinstance(tree, Tensor | nn.Module | type | Size):
         return None
     if isinstance(tree, dict):
@@ -25,12 +25,12 @@ def children(tree: object) -> dict[Any, Any] | None:
 
 
 def child_path(path: str, tree: object, key: object) -> str:
-    """How the user would write it: "x[0]", "x['w']", "x.bias"."""
+    """Extend a path as the user would write it: "x[0]", "x['w']", "x.bias"."""
     return f"{path}[{key!r}]" if isinstance(tree, dict | list | tuple) else f"{path}.{key}"
 
 
 def leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf with its path. Dicts that differ only in order give their leaves in one order."""
+    """Yield each leaf with its path. The order of a dict's keys makes no difference."""
     if (items := children(tree)) is None:
         yield path, tree
     else:
@@ -44,7 +44,7 @@ def tensors_of(tree: object) -> list[Tensor]:
 
 
 def mapped(function: Callable[[Any], Any], tree: Any, *, share: bool = False) -> Any:
-    """The tree with each leaf replaced. `share` keeps the containers in which nothing changed."""
+    """Replace each leaf of a tree. `share` keeps the containers in which nothing changed."""
     if (items := children(tree)) is None:
         return function(tree)
     new = {key: mapped(function, item, share=share) for key, item in items.items()}
@@ -53,7 +53,7 @@ def mapped(function: Callable[[Any], Any], tree: Any, *, share: bool = False) ->
 
 
 def rebuilt(tree: Any, items: dict[Any, Any]) -> Any:
-    """A container of the same type. No `__post_init__` runs: it might refuse a None."""
+    """Copy a container with other items. No `__post_init__` runs, as it might refuse a None."""
     if isinstance(tree, tuple):
         return getattr(tree, "_make", type(tree))([*items.values()])
     twin = copy.copy(tree)
@@ -66,7 +66,7 @@ def rebuilt(tree: Any, items: dict[Any, Any]) -> Any:
 
 
 def described(value: object) -> str:
-    """What an error calls a value: "a list of 3 items", "a tensor of shape (2, 3)"."""
+    """Describe a value for an error: "a list of 3 items", "a tensor of shape (2, 3)"."""
     if isinstance(value, Tensor):
         return f"a tensor of shape {tuple(value.shape)}" if value.dim() else "a scalar tensor"
     kind = type(value).__name__

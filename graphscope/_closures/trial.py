@@ -36,7 +36,10 @@ class Times(NamedTuple):
 
 @dataclass(eq=False)
 class Trial:
-    """Each run but the timed ones starts from the current random state, and puts it back."""
+    """One variant at one size.
+
+    Each run but the timed ones starts from the current random state, and puts it back.
+    """
 
     name: str
     function: Function
@@ -59,7 +62,7 @@ class Trial:
 
     @cached_property
     def step(self) -> Step:
-        """With operations and allocations. The cotangent is drawn by `outcome`, and not counted."""
+        """A recorded run, with operations and allocations. `outcome` has drawn the cotangent."""
         arguments = Arguments(self.args)
         with self._named_errors(), RandomState(), record(ops=True) as recording, recording.step():
             evaluation = Evaluation(self.function, arguments)
@@ -74,7 +77,7 @@ class Trial:
             return traced(self.function, self.args)[0]
 
     def time(self) -> Times:
-        """Only the function and the backward pass are timed: not the copying of arguments."""
+        """Time the function and its backward pass once, without the copying of arguments."""
         seconds: list[float] = []
 
         def timed(function: Function, args: tuple[Any, ...]) -> Any:

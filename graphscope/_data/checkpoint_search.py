@@ -19,7 +19,7 @@ _LEAST_GAIN = 0.001
 
 
 def cheapest(simulation: Simulation, modules: Mapping[str, Checkpointable], budget: int) -> Paths:
-    """If nothing fits, the cheapest way to the lowest peak."""
+    """Return the cheapest checkpoints found to fit, or else the cheapest with the lowest peak."""
     search = _Search(simulation, modules)
     starts = sorted(search.families, key=search.peak)[:_STARTS]
     grown = {search.grown(start, budget) for start in (frozenset[str](), *starts)}
@@ -30,6 +30,8 @@ def cheapest(simulation: Simulation, modules: Mapping[str, Checkpointable], budg
 
 
 class _Search:
+    """Grows and prunes sets of checkpoints, replaying each set only once."""
+
     def __init__(self, simulation: Simulation, modules: Mapping[str, Checkpointable]) -> None:
         self._simulation = simulation
         self._outcome = cache(lambda paths: simulation.run(paths)[:2])
@@ -49,7 +51,7 @@ class _Search:
         return self.seconds(paths), len(paths), sorted(paths)
 
     def grown(self, paths: Paths, budget: int) -> Paths:
-        """Until they fit or no family helps. Nesting costs a third run, so it comes last."""
+        """Add families until they fit or none helps. Nesting costs a third run, so it is last."""
         while self.peak(paths) > budget:
             larger = self._with_more(paths, budget, _joined)
             if larger == paths:
@@ -80,7 +82,10 @@ class _Search:
         return all(map(self._simulation.can_nest, inner))
 
     def pruned(self, paths: Paths, budget: int) -> Paths:
-        """The dearest go first, and of a family the last, since backward starts with those."""
+        """Drop each checkpoint that the budget does not need.
+
+        The dearest go first, and of a family the last, since backward starts with those.
+        """
         price = {
             path: self.seconds(family) / len(family) for family in self.families for path in family
         }
@@ -92,6 +97,6 @@ class _Search:
 
 
 def _joined(paths: Paths, family: Paths) -> Paths:
-    """The family takes the place of what is inside it or around it."""
+    """Add a family in the place of the checkpoints inside it or around it."""
     around = {outer for path in family for outer in lineage(path)}
     return family | {path for path in paths - around if family.isdisjoint(lineage(path))}

@@ -183,13 +183,17 @@ class Simulation:
         )
 
     def can_nest(self, path: str) -> bool:
-        """In a nested rerun, `attention(x, x, x)` gets three tensors, and may take another path."""
+        """Return whether a module can be checkpointed inside another checkpoint.
+
+        In a nested rerun, `attention(x, x, x)` gets three tensors, and may take another path.
+        """
         return all(len({*call.arguments}) == len(call.arguments) for call in self._calls[path])
 
     def first_call(self, path: str) -> Call:
         return self._calls[path][0]
 
     def run(self, paths: Collection[str]) -> Outcome:
+        """Replay the step with a checkpoint around each call of these modules."""
         regions = self._regions(paths)
         owners = np.full(len(self._holds), -1)
         for number, region in enumerate(regions):
@@ -239,7 +243,7 @@ class Simulation:
         return self._by_age[start:stop].astype(np.int32)
 
     def _stop(self, region: _Region) -> float:
-        """When the call has made all that it saves: as the next block comes or goes."""
+        """Return when a call has made all that it saves, which is where its rerun ends."""
         newest = max((self._made[h.block] for h in region.holds if h.block >= 0), default=-math.inf)
         stop = max(hold.saved for hold in region.holds)
         if newest > region.call.began:
@@ -247,6 +251,7 @@ class Simulation:
         return min(stop, region.call.ended)
 
     def _rerun(self, region: _Region, stop: float) -> Iterator[_Life]:
+        """Yield the lives of the blocks that a checkpoint makes again in backward."""
         began, now = region.call.began, min(hold.needed for hold in region.holds)
         released = _releases(region)
 
@@ -266,7 +271,7 @@ class Simulation:
                 yield _Life(row, now, made, now, order(self._unsaved[row]))
 
     def _seconds(self, call: Call, stop: float) -> float:
-        """The host's clock cannot tell how far a device had got, so there all of a call counts."""
+        """Return a rerun's time. On a device, whose progress is unknown, the whole call counts."""
         on_device = self._modules[call.path].device_seconds
         return stop - call.began if on_device is None else on_device / len(self._calls[call.path])
 

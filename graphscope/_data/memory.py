@@ -45,7 +45,7 @@ class PhaseStart(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """`seconds` are the host's, since the forward pass began."""
+    """The live bytes at one time. `seconds` are the host's, since the forward pass began."""
 
     seconds: float
     bytes: int
@@ -147,11 +147,11 @@ class Memory(Result):
         return sorted(found, key=lambda pair: -pair[1])
 
     def at(self, seconds: float) -> tuple[Holder, ...]:
-        """Who holds memory at a moment of `timeline`, largest first."""
+        """Return who holds memory at a moment of `timeline`, largest first."""
         return self.blocks.holders(self.blocks.live_at(seconds))
 
     def if_checkpointed(self, paths: str | Iterable[str]) -> Prediction:
-        """The peak and the added time with a non-reentrant checkpoint around each of these modules.
+        """Predict the peak and the added time with a non-reentrant checkpoint around each module.
 
         Nothing is run: it is worked out from this step.
         """
@@ -162,7 +162,7 @@ class Memory(Result):
         return self.replayed(chosen)
 
     def if_batch_size(self, size: int) -> Prediction:
-        """The peak with batches of this size in place of `batch_size`.
+        """Predict the peak with batches of this size in place of `batch_size`.
 
         Whatever the step made from its batch is taken to grow in proportion. Nothing is run.
         """
@@ -210,7 +210,7 @@ class Memory(Result):
         return Prediction(tuple(paths), peak, added, self.peak_bytes, holders, notes)
 
     def plan(self, budget_bytes: float) -> Plan:
-        """The quickest checkpoints that it finds to keep `peak_bytes` within the budget."""
+        """Search for the quickest checkpoints that keep `peak_bytes` within the budget."""
         budget = checked_budget(budget_bytes)
         self._check_trains()
         is_over = self.peak_bytes > budget
@@ -259,6 +259,7 @@ class Memory(Result):
         raise ValueError(f"this step called no module {path!r}. {hint} {known}{'.?'[bool(near)]}")
 
     def _warnings(self, simulation: Simulation, paths: Collection[str]) -> Iterator[str]:
+        """Yield the reasons why checkpoints around these modules may not go as predicted."""
         modules = {module_name(path): self.modules[path] for path in paths}
         for name, module in modules.items():
             if module.obstacle:
@@ -281,6 +282,7 @@ class Memory(Result):
 
 
 def checked_budget(budget_bytes: float) -> int:
+    """Return a budget in whole bytes, or raise an error that says what is wrong with it."""
     if isinstance(budget_bytes, bool) or not isinstance(budget_bytes, Real):
         raise TypeError(f"budget_bytes must be a number, such as 8e9, not {budget_bytes!r}")
     if not 0 <= budget_bytes < math.inf:
@@ -295,12 +297,13 @@ def together(memories: Collection[Memory], device: str) -> Memory:
 
 
 def paired(before: Memory, after: Memory) -> list[tuple[Memory, Memory]]:
-    """The steps' own devices, and then each other accelerator that both used."""
+    """Pair two steps' own devices, and then each other accelerator that both used."""
     old = {other.device: other for other in before.others if other.device != "cpu"}
     return [(before, after), *((old[new.device], new) for new in after.others if new.device in old)]
 
 
 def timed_on_device(memory: Memory, calls: Mapping[str, ModuleCalls]) -> Memory:
+    """Give each module the time that its calls took on the device."""
     modules = {
         path: module._replace(device_seconds=calls[path].seconds) if path in calls else module
         for path, module in memory.modules.items()

@@ -96,6 +96,7 @@ def highest_step(steps: Sequence[Step]) -> tuple[Step, Memory] | None:
 
 
 def ways_to_fit(steps: Sequence[Step], budget_bytes: float) -> WaysToFit:
+    """Rank the changes that bring all of these steps within a budget."""
     budget = checked_budget(budget_bytes)
     finished = [step for step in steps if step.memory and step.memory.ran_out_at is None]
     if (highest := highest_step(finished)) is None:
@@ -140,7 +141,10 @@ def out_of_memory_note(memory: Memory, step: int, requested: int | None) -> str:
 
 
 def _way_past_failure(memory: Memory, requested: int) -> Way | None:
-    """All that is known to fit is what the step had reached, so that is the budget."""
+    """Find the first way to get past a failed allocation.
+
+    All that is known to fit is what the step had reached, so that is the budget.
+    """
     when = memory.ran_out_at or 0
     grows = memory.phase_at(when) != "update"
     refused = Owner("temporaries", None, None), max(requested, 1), when
@@ -151,7 +155,7 @@ def _way_past_failure(memory: Memory, requested: int) -> Way | None:
 
 
 def _height(memory: Memory) -> tuple[bool, int]:
-    """An accelerator's memory counts before the host's."""
+    """Rank a step's memory by its peak. An accelerator's counts before the host's."""
     return memory.device != "cpu", memory.peak_bytes
 
 
@@ -279,6 +283,7 @@ class _Search:
         return Way(changes, actions, self.peak(changes), seconds, effects)
 
     def _actions(self, changes: Changes) -> Iterator[str]:
+        """Yield each change as an instruction to the user."""
         names = listing(sorted({o.type for memory in self._memories for o in memory.optimizers}))
         if changes.frees:
             wastes = (each for memory in self._memories for each in _notable(memory))
@@ -304,7 +309,10 @@ class _Search:
             yield f"use torch.optim.Adafactor in place of {names}"
 
     def _effects(self, changes: Changes) -> Iterator[str]:
-        """A batch norm mixes samples, and keeps averages that a checkpoint would update twice."""
+        """Yield the ways in which these changes would alter training.
+
+        A batch norm mixes samples, and keeps averages that a checkpoint would update twice.
+        """
         inside = tuple(f"{path}." if path else "" for path in changes.paths)
         if self._norms and (changes.passes > 1 or changes.devices > 1):
             yield "batch norm sees smaller batches"

@@ -48,6 +48,8 @@ class _Watched:
 
 
 class CustomFunctions(Experiment):
+    """Finds the Functions in each graph, copies a few of their calls, and measures those."""
+
     gives = "the test of custom backward functions"
 
     def __init__(self, context: Context) -> None:
@@ -126,6 +128,8 @@ class CustomFunctions(Experiment):
     def _derivative(
         self, watched: _Watched, location: Location | None, arguments: Arguments
     ) -> Derivative:
+        """Measure the derivative of one call, and whether its forward jumps."""
+
         def outputs(tensors: Sequence[Tensor]) -> list[Tensor]:
             self.check_time()
             with RandomState():

@@ -39,6 +39,8 @@ class _Running:
 
 
 class Models(Experiment):
+    """Copies a model's call in two early steps, and tries it for mixed samples and seen targets."""
+
     gives = "the experiments on models"
     functions = LOSSES
 

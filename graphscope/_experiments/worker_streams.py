@@ -38,6 +38,8 @@ class _Listening:
 
 
 class WorkerStreams(Probe):
+    """Logs the first draws of two workers, in the first two epochs of each loader."""
+
     gives = "the random streams of a loader's workers"
 
     def __init__(self, context: Context) -> None:

@@ -28,6 +28,7 @@ def load(path: str | os.PathLike[str]) -> Recording:
 
 
 def save(recording: Recording, path: Path) -> None:
+    """Write a recording as a .gscope file."""
     tables = Tables({}, [])
     document = RECORDING.write(recording, tables)
     container.write(path, document | tables.entries, tables.arrays)

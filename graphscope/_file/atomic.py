@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
+    """Open a file that takes the place of `path` when the block ends without an error."""
     path = path.resolve()
     draft = path.with_name(f".graphscope-{secrets.token_hex(6)}.part")
     try:
@@ -26,5 +26,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a file with this text, in UTF-8."""
     with replacing(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))

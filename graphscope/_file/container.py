@@ -31,6 +31,7 @@ class Refused(ValueError):
 
 
 def write(path: Path, document: dict[str, Any], arrays: Sequence[bytes]) -> None:
+    """Write the archive, unless it would be too large to load."""
     sizes = [len(array) for array in arrays]
     text = json.dumps(document | {"arrays": sizes}, separators=(",", ":"), allow_nan=False)
     if len(text) > MOST_DOCUMENT_BYTES or sum(sizes) > MOST_ARRAY_BYTES:
@@ -46,7 +47,7 @@ def write(path: Path, document: dict[str, Any], arrays: Sequence[bytes]) -> None
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
-    """The document and its arrays. A `ValueError` in the block is reported as damage too."""
+    """Give a file's document and arrays. A `ValueError` in the block is reported as damage too."""
     if path.is_dir():
         raise IsADirectoryError(f"cannot load {path}: it is a folder; give a .gscope file in it")
     if not path.exists():
@@ -63,6 +64,7 @@ def opened(path: Path) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
 
 
 def _contents(file: BinaryIO) -> tuple[dict[str, Any], list[bytes]]:
+    """Unpack the document and the arrays, checking each limit before what it guards."""
     with _archive(file) as archive:
         _check_version(_whole(archive, _member(archive, _MARK, 100)))
         described = _member(archive, _DOCUMENT, MOST_DOCUMENT_BYTES)
@@ -82,6 +84,7 @@ def _contents(file: BinaryIO) -> tuple[dict[str, Any], list[bytes]]:
 
 
 def _archive(file: BinaryIO) -> ZipFile:
+    """Open the zip archive, or say what else the file is."""
     head = file.read(_NAME_AT + len(_MARK))
     if not head:
         raise Refused("the file is empty; copy or record it again")

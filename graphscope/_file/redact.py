@@ -52,6 +52,8 @@ def redacted(result: T) -> T:
 
 
 class _Redactor:
+    """Makes safe copies of a result's parts. It is given them all, to learn what text to hide."""
+
     def __init__(self, parts: list[object]) -> None:
         self._files = _short_names([part.file for part in parts if isinstance(part, Location)])
         phrases = dict.fromkeys(filter(_TELLING.fullmatch, _source_lines(parts)), LEFT_OUT)
@@ -72,6 +74,7 @@ class _Redactor:
         return self._copies[id(value)][1]
 
     def _redacted(self, value: Any) -> Any:
+        """Copy one value by its type. What is of no known type is gone."""
         if value is None or isinstance(value, _NUMBERS):
             return value
         if isinstance(value, str):
@@ -136,7 +139,10 @@ class _Redactor:
         return reduced
 
     def _label(self, label: Any) -> Any:
-        """Graphs are matched by their labels, so one that reads like a line of source stays."""
+        """Copy a label of a graph, or a key.
+
+        Graphs are matched by their labels, so one that reads like a line of source stays.
+        """
         copy = without_paths(label) if isinstance(label, str) else self.copy(label)
         return None if copy is _GONE else copy
 
@@ -170,7 +176,10 @@ def _shareable(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _short_names(files: list[str]) -> dict[str, str]:
-    """Files of one name stay apart as "model.py" and "2/model.py". A package keeps its name."""
+    """Return the name that each file goes by without its folder.
+
+    Files of one name stay apart as "model.py" and "2/model.py". A package keeps its name.
+    """
     names: dict[str, str] = {}
     namesakes: Counter[str] = Counter()
     for file in dict.fromkeys(files):

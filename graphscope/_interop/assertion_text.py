@@ -21,9 +21,10 @@ def _(failure: _Failure) -> Iterator[Block]:
 
 
 def failure_text(verdict: str, details: Sequence[Block]) -> str:
+    """Lay a verdict and its details out as plain text."""
     return plain_text(_Failure([Verdict(verdict), *details]))
 
 
 def edits_text(diff: Diff) -> str:
-    """The edits without the times, which play no part in the verdict."""
+    """Describe a diff's edits without the times, which play no part in the verdict."""
     return failure_text(diff_summary(diff), list(diff_details(diff, costs=False)))

@@ -34,7 +34,7 @@ class Side(NamedTuple):
 
 
 def diff(a: Any, b: Any, *, names: Sequence[str] | None = None) -> Diff:
-    """What changed from the graph of `a` to the graph of `b`.
+    """Find what changed from the graph of `a` to the graph of `b`.
 
         with gs.record(model) as before:
             model(batch).backward()
@@ -77,7 +77,7 @@ def _values_compared(before: Side, after: Side, names: tuple[str, str]) -> Diver
 
 
 def side(source: Any, position: str) -> Side:
-    """The step that stands for an argument. `position` names the argument in an error."""
+    """Find the step that an argument stands for. `position` names the argument in an error."""
     if isinstance(source, Step):
         return Side(source)
     if isinstance(source, Recording):
@@ -142,7 +142,7 @@ def _holds_tensors(source: object) -> bool:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """Imports nothing: a value cannot be of a type whose module was never loaded."""
+    """Test a type without importing its module, which a value of that type would have loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

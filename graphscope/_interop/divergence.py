@@ -71,6 +71,7 @@ def _name(source: object) -> str:
 
 
 def _recording(source: object, name: str) -> Recording:
+    """Turn a path or a step into a recording, and refuse one that has no values."""
     if isinstance(source, str | os.PathLike):
         source = load(source)
     if isinstance(source, Step):

@@ -60,6 +60,7 @@ class GraphSnapshot:
 
 
 def _step(graph: Any, model: Any) -> Step:
+    """Find the step that the fixture's argument stands for."""
     if model is not None:
         from graphscope._capture import snapshot
 
@@ -93,7 +94,7 @@ def _mismatch(step: Step, path: Path) -> str | None:
 
 
 def _portable(stem: str) -> str:
-    """A name that every file system takes, and that differs for tests whose names differ."""
+    """Make a name that every file system takes, and that differs for tests whose names differ."""
     safe = _UNSAFE.sub("_", stem)[:_LONGEST_NAME]
     parameters = stem.partition("[")[2]
     # macOS and Windows would put test[a] and test[A] in one file.

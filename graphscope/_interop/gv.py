@@ -41,7 +41,7 @@ class _Leaf(NamedTuple):
 
 
 def read_gv(source: graphviz.Digraph | graphviz.Source | str | os.PathLike[str]) -> Step:
-    """The step that a torchviz graph, or a file saved from one, shows.
+    """Read the step that a torchviz graph, or a file saved from one, shows.
 
     A drawing leaves out inputs that need no gradient and does not say which output an arrow
     carries, so slots are numbered without gaps and every output number is 0.
@@ -106,13 +106,16 @@ class _Drawing:
             raise ValueError("it shows no tensor with a history")
 
     def _sources(self, box: str) -> list[str]:
-        """Early torchviz has no box for `AccumulateGrad`: the blue box stands in its place."""
+        """List the boxes that feed a node.
+
+        Early torchviz has no box for `AccumulateGrad`: the blue box stands in its place.
+        """
         if self._ops.get(box, LEAF) == LEAF:
             return []
         return [tail for tail in self._tails[box] if tail in self._ops or tail in self._leaves]
 
     def _order(self) -> list[str]:
-        """Each node after its inputs, first operands first: near to the order of creation."""
+        """Sort each node after its inputs, first operands first: near to the order of creation."""
         needs: networkx.DiGraph[str] = networkx.DiGraph()
         needs.add_nodes_from(self._ops)
         needs.add_edges_from((box, source) for box in self._ops for source in self._sources(box))

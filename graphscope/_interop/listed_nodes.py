@@ -18,7 +18,7 @@ class Input(NamedTuple):
 
 
 class ListedNode(NamedTuple):
-    """`inputs` name earlier rows, and come in the order of their slots."""
+    """One node. Its `inputs` name earlier rows, and come in the order of their slots."""
 
     op: str
     inputs: Sequence[Input]
@@ -30,6 +30,7 @@ class ListedNode(NamedTuple):
 
 
 def step_of(nodes: Sequence[ListedNode], notes: tuple[str, ...] = ()) -> Step:
+    """Build a step that has these nodes and no measures."""
     edges = [
         (edge.source, target, edge.slot, edge.output)
         for target, node in enumerate(nodes)

@@ -122,7 +122,7 @@ def _with_names(step: Step, graph: Walk, named: Mapping[str, torch.Tensor]) -> S
 
 
 class PortableDigraph(graphviz.Digraph):  # type: ignore[misc]
-    """Without `dot`, `render()`, `pipe()` and notebooks use the Graphviz inside pygraphviz."""
+    """A graph that is drawn by the Graphviz inside pygraphviz where `dot` is not installed."""
 
     @classmethod
     def of(cls, graph: graphviz.Digraph) -> "PortableDigraph":
@@ -142,7 +142,7 @@ class PortableDigraph(graphviz.Digraph):  # type: ignore[misc]
         return image.decode(encoding) if encoding else image
 
     def _render(self, engine: str, format: str, filepath: str, **options: Any) -> Any:
-        """The step of `render()` between saving the source and cleaning up."""
+        """Draw the saved source. `render()` calls this before it cleans up."""
         try:
             return super()._render(engine, format, filepath, **options)
         except graphviz.ExecutableNotFound:

@@ -16,6 +16,7 @@ _WRITTEN = "graphscope_wrote"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--graphscope-update`."""
     parser.getgroup("graphscope").addoption(
         "--graphscope-update",
         action="store_true",
@@ -41,6 +42,7 @@ def graph_snapshot(request: pytest.FixtureRequest) -> GraphSnapshot:
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
+    """List the snapshots that were written."""
     if not config.getoption("--graphscope-update"):
         return
     written = {

@@ -36,6 +36,7 @@ _LINE = re.compile(
 
 
 def write_snapshot(step: Step) -> str:
+    """Return a step's graph as the text of a snapshot."""
     structure = step.nodes.structure
     names = _names(structure)
     lines = [HEADER, _LEGEND]
@@ -49,7 +50,7 @@ def write_snapshot(step: Step) -> str:
 
 
 def read_snapshot(text: str) -> Step:
-    """Raises ValueError, naming the line, on text that is not a snapshot."""
+    """Read a snapshot back into a step. Other text raises ValueError, with its line."""
     lines = [line.strip() for line in text.split("\n")]
     if HEADER not in lines:
         raise ValueError(f"it lacks the line `{HEADER}`, so it is damaged or from a newer release")
@@ -69,7 +70,7 @@ def read_snapshot(text: str) -> Step:
 
 
 def _names(structure: Structure) -> list[str]:
-    """A parameter's own name, else "module/Op". The second of a name ends in "#2"."""
+    """Name each node by its parameter, or else as `module/Op`. A repeated name ends in `#2`."""
     uses: Counter[str] = Counter()
     names = []
     columns = (structure.op.tolist(), structure.module.tolist(), structure.parameter.tolist())
@@ -99,7 +100,7 @@ def _shapes(shapes: Shapes | None) -> list[str]:
 
 
 def _escaped(name: str) -> str:
-    """The user's name, with each character that means something here spelled as in a URL."""
+    """Spell each character of a name that means something here as in a URL."""
     return _NEEDS_ESCAPE.sub(lambda match: quote(match[0], safe="").replace("_", "%5F"), name)
 
 

@@ -136,14 +136,20 @@ class Checkpointer:
             self._checkpoint()
 
     def _before_collective(self, logs: list[GroupLog]) -> None:
-        """Gloo aborts the process if another rank's collective is of another size."""
+        """Save the log of collectives before a new kind of one is made.
+
+        Gloo aborts the process if another rank's collective is of another size.
+        """
         self._facts = [*logs]
         if self._changes:
             self._checkpoint()
         self._facts = []
 
     def _is_new(self, step: Step) -> bool:
-        """A step's graph grows with each pass, so a pass is held against its like a step ago."""
+        """Return whether the graph so far differs from the last step's at the same pass.
+
+        A step's graph grows with each pass, so a pass is held against its like a step ago.
+        """
         key, earlier = graph_key(step), step.passes - 1
         if self._keys[earlier : earlier + 1] == [key]:
             return False
@@ -160,7 +166,10 @@ class Checkpointer:
                 return
 
     def _follow_findings(self) -> None:
-        """In a thread of its own, because a program that swaps or hangs may not step again."""
+        """Work the findings out about once a second, and save them if they have changed.
+
+        It has a thread of its own, because a program that swaps or hangs may not step again.
+        """
         keep_off_devices()
         cost = 0.0
         while True:

@@ -41,7 +41,10 @@ def cancel_orders() -> None:
 
 
 def follow_orders() -> None:
-    """Called as an interpreter starts. Those of `multiprocessing` wait to learn their job."""
+    """Guard and record an interpreter that is starting, as its environment says.
+
+    The interpreters of `multiprocessing` wait until they know their job.
+    """
     files.enter()
     if (orders := Orders.of_this_process()) is None:
         return
@@ -56,7 +59,7 @@ def follow_orders() -> None:
 
 
 def _following_bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
-    """A child of `multiprocessing` runs no exit handlers, and this is the whole of its life."""
+    """Run a child of `multiprocessing` under the orders. Such a child runs no exit handlers."""
     home = getattr(getattr(process, "_target", None), "__module__", None) or ""
     if (orders := Orders.of_this_process()) is None or home.startswith(_HELPERS):
         return _bootstrap(process, *args, **kwargs)

@@ -14,6 +14,7 @@ FINE, FOUND, TROUBLE = 0, 1, 2
 
 @on_command_line()
 def save(result: Result, path: Path, **options: object) -> None:
+    """Save a result, with errors in words for the command line."""
     from graphscope._render.layout import GraphvizError
 
     try:
@@ -27,13 +28,14 @@ def save(result: Result, path: Path, **options: object) -> None:
 
 
 def print_json(result: Result) -> None:
+    """Print a result as JSON on standard output."""
     from graphscope._render.exports.json import json_text
 
     print_text(json_text(result))
 
 
 def say(message: str) -> None:
-    """A line from graphscope itself. The recorded program may have closed or replaced stderr."""
+    """Print a line of graphscope's own on stderr, which the program may have closed or replaced."""
     from graphscope._data.words import printable
 
     lines = "\n".join(map(printable, message.split("\n")))
@@ -50,6 +52,7 @@ def flush_streams() -> None:
 
 
 def print_text(pieces: Iterable[str]) -> None:
+    """Print on standard output, for as long as anyone reads it."""
     try:
         sys.stdout.writelines(pieces)
         sys.stdout.flush()

@@ -24,7 +24,9 @@ _NO_BACKWARD = "the program ended before it trained, or it trains in a process t
 
 
 class Destination:
-    """`report` also prints the report to stderr. `json` prints JSON to stdout.
+    """The file that one process of `run` writes, and what is printed about it.
+
+    `report` also prints the report to stderr. `json` prints JSON to stdout.
 
     With a `budget` in bytes, the ways to fit it are printed to stderr last.
 
@@ -102,7 +104,7 @@ class Destination:
         return True
 
     def _rescue(self, recording: Recording, name: Path) -> None:
-        """The run may have taken hours."""
+        """Print the report and save to a temporary folder, since the run may have taken hours."""
         with suppress(OSError, ValueError):
             _print_report(recording)
         try:
@@ -114,6 +116,7 @@ class Destination:
             console.say(f"saved {path} instead")
 
     def _tell(self, recording: Recording, name: Path) -> None:
+        """Print whatever was asked for, and where the file is."""
         from graphscope._data.recording import step_count
         from graphscope._data.words import plural
 
@@ -139,7 +142,10 @@ class Destination:
         return redacted(recording) if self._redact else recording
 
     def _name_for(self, recording: Recording) -> Path:
-        """A rank is known from the launcher's variables, or else from the process group."""
+        """Return the name of this process's file, with its rank or its process id.
+
+        A rank is known from the launcher's variables, or else from the process group.
+        """
         facts = recording.environment
         rank = facts["rank"] if facts.get("world_size", 1) != 1 else self._launched_as
         if rank is None and not self.is_child:
@@ -148,7 +154,7 @@ class Destination:
         return self._name.with_name(_SUFFIX.sub(rf".{label}\g<0>", self._name.name))
 
     def _files_of_children(self) -> dict[Path, int]:
-        """Each with the time that it was written."""
+        """Return the files of ranks and children, each with the time that it was written."""
         pattern = _SUFFIX.sub(r".*[0-9]\g<0>", glob.escape(self._name.name))
         files = (self._folder / self._name).parent.glob(pattern)
         return {file: file.stat().st_mtime_ns for file in files if file.exists()}

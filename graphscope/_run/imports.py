@@ -12,7 +12,7 @@ from typing import Any
 
 
 def after_import(name: str, action: Callable[[], object]) -> None:
-    """Actions that wait for one module run in the order that they were given."""
+    """Call `action` once a module is imported, after the actions that were given earlier."""
     if name in sys.modules:
         action()
         return
@@ -23,7 +23,7 @@ def after_import(name: str, action: Callable[[], object]) -> None:
 
 
 class _Finder:
-    """It stays until the module has really run, because libraries look up without loading."""
+    """Wraps a module's loader. It stays until the module has run, as a look-up may not load it."""
 
     def __init__(self, name: str) -> None:
         self.name = name

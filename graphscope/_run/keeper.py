@@ -19,6 +19,7 @@ _PATIENCE_SECONDS = 10
 
 
 def main() -> None:
+    """Read the trial's key until the pipe closes, and then kill every process that has it."""
     key = sys.stdin.read()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while (processes := _processes_of(key)) and time.monotonic() < deadline:
@@ -39,7 +40,7 @@ def _processes_of(key: str) -> list[psutil.Process]:
 
 
 def _cleans_up(process: psutil.Process) -> bool:
-    """Whether it is Python's or torch's process that frees shared memory, and then ends itself."""
+    """Return whether it is Python's or torch's helper that frees shared memory and then ends."""
     with suppress(psutil.Error):
         line = " ".join(process.cmdline())
         return "from multiprocessing.resource_tracker " in line or line == "torch_shm_manager"

@@ -134,6 +134,7 @@ class Launch:
         return text.strip().splitlines()[-_TAIL_LINES:]
 
     def _command(self, orders: Orders) -> tuple[list[str], dict[str, str]]:
+        """Return the program's command line, and an environment that holds its orders."""
         version = self.version
         environment = {
             "PYTHONUNBUFFERED": "1",  # What a killed process has not flushed is lost.
@@ -160,7 +161,7 @@ class Launch:
         shown_on: int | None,
         cleanup: ExitStack,
     ) -> None:
-        """The keeper comes first, so that the program is never without one."""
+        """Start the keeper and then the program, which so is never without one."""
         ending = subprocess.Popen(
             [sys.executable, keeper.__file__], stdin=subprocess.PIPE, **_APART
         )

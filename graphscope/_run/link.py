@@ -32,6 +32,7 @@ class Link:
 
 
 def connection_over(connected: socket.socket) -> Connection:
+    """Wrap a connected socket, so that it carries whole messages without delay."""
     connected.setblocking(True)  # The program may have set a default timeout.
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return Connection(connected.detach())

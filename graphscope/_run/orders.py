@@ -18,7 +18,10 @@ TurnEnd = Literal["update", "backward", "grad"]
 
 @dataclass(frozen=True)
 class Orders:
-    """Under `run` a process records into a file. In a trial it reports to the command instead."""
+    """What each Python process of a program is to record, and where that goes.
+
+    Under `run` a process records into a file. In a trial it reports to the command instead.
+    """
 
     arguments: dict[str, Any] = field(default_factory=dict)
     """The fields of `Options`, and `ignore`."""

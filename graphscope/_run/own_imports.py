@@ -11,7 +11,7 @@ from typing import Any
 
 
 class OwnImports:
-    """`tree` holds a revision of the repository whose working tree is `working_tree`."""
+    """An import finder that leads from `working_tree` to the revision checked out in `tree`."""
 
     def __init__(self, tree: Path, working_tree: Path) -> None:
         self._tree, self._working_tree = tree, working_tree
@@ -21,7 +21,10 @@ class OwnImports:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """Some editable installs add a finder, and nothing to `sys.path`."""
+        """Find the revision's version of a package that another finder would take from elsewhere.
+
+        Some editable installs add a finder, and nothing to `sys.path`.
+        """
         if path is not None or PathFinder.find_spec(name) is not None:
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
@@ -32,7 +35,7 @@ class OwnImports:
         return PathFinder.find_spec(name, [str(folder)])
 
     def problem(self) -> str | None:
-        """Why the modules that are loaded are not those of the revision."""
+        """Describe a loaded module that is not the revision's own, if there is one."""
         for name, module in list(sys.modules.items()):
             # Lazy modules import things when they are asked for an attribute.
             file = inspect.getattr_static(module, "__file__", None)
@@ -55,7 +58,7 @@ class OwnImports:
         return None
 
     def _counterpart(self, path: str | None) -> Path | None:
-        """What stands for a path of the working tree. Untracked ones, such as .venv, are shared."""
+        """Return the revision's path for one of the working tree, unless both trees share it."""
         real = Path(path or "").resolve()
         if real.is_relative_to(self._tree) or not real.is_relative_to(self._working_tree):
             return None

@@ -111,7 +111,7 @@ class Pacer(Probe):
         self._held_at = None
 
     def pause(self) -> None:
-        """The recording ends, and the step and iteration that it closes are not the program's."""
+        """Stop pacing. The step and the iteration that a recording's end closes do not count."""
         self._is_over = True
         self.crashes.stop_watching()
 
@@ -136,7 +136,7 @@ class Pacer(Probe):
         return None if self._began is None else self._now() - self._began
 
     def _may_shorten(self, epoch: Epoch) -> bool:
-        """A pass that only prepares data stays whole, as do the epochs before `--start`."""
+        """Return whether an epoch may end early: not before `--start`, nor if it prepares data."""
         has_begun = self._steps >= self.context.options.start
         return self._orders.shortens_epochs and has_begun and (epoch.trains or epoch.evaluates)
 

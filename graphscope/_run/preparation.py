@@ -22,6 +22,7 @@ _is_untouched: dict[str, Callable[[], bool]] = {}
 
 
 def prepare(orders: Orders) -> None:
+    """Turn on stack dumps, point imports at the revision, and seed the generators if ordered."""
     faulthandler.enable()
     if sys.platform != "win32":  # Shows where a program that stalls is waiting.
         faulthandler.register(signal.SIGURG, all_threads=False)
@@ -68,7 +69,7 @@ def _seed(name: str) -> None:
 
 
 def _seed_torch() -> None:
-    """Torch remembers its seed, and no program is likely to choose ours."""
+    """Seed torch. It remembers its seed, so a later one of the program's shows by itself."""
     torch = sys.modules["torch"]
     torch.manual_seed(_SEED)
     first = state_of("torch")

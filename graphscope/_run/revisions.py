@@ -15,6 +15,7 @@ _POINTERS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
 
 
 def working_tree() -> Path:
+    """Return the top folder of the repository that holds the current folder."""
     try:
         return Path(_git(Path.cwd(), "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
     except ValueError as error:
@@ -22,6 +23,7 @@ def working_tree() -> Path:
 
 
 def commit_of(root: Path, revision: str, side: str) -> str:
+    """Return the commit that a revision names. `side` is what an error calls it."""
     try:
         name = f"{revision}^{{commit}}"
         return _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", name).strip()
@@ -33,7 +35,7 @@ def commit_of(root: Path, revision: str, side: str) -> str:
 
 @contextmanager
 def checked_out(root: Path, commit: str, script: Path | None) -> Iterator[Path]:
-    """A tree of the commit, in which the untracked files of `root` can be opened too."""
+    """Check a commit out for the block, with the untracked files of `root` in it too."""
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(TemporaryDirectory(prefix="graphscope-"))
         tree = Path(folder).resolve() / root.name
@@ -53,13 +55,16 @@ def _add_tree(root: Path, commit: str, tree: Path, script: Path | None, cleanup:
 
 
 def _remove_tree(root: Path, tree: Path) -> None:
-    """Once the folder is gone, git forgets the tree whatever state it was left in."""
+    """Remove a checkout. Once its folder is gone, git forgets it whatever state it was left in."""
     shutil.rmtree(tree, ignore_errors=True)
     _git(root, "worktree", "remove", "--force", "--force", tree, check=False)
 
 
 def _share(source: Path, target: Path, script: Path | None) -> None:
-    """Link data. Python follows a script's link to find its imports, so code is copied."""
+    """Make an untracked file or folder show in a checkout.
+
+    Data is linked. Code is copied, since Python follows a script's link to find its imports.
+    """
     if source.name == "__pycache__" or target.is_relative_to(source):
         return
     holds_script = script is not None and source in script.parents

@@ -28,7 +28,7 @@ _DEADLINE_SECONDS = 22.0
 
 
 class Termination:
-    """`save(reason)` is called by the main thread, and by another if that one is stuck.
+    """Calls `save(reason)` on an ending signal: in the main thread, or another if that is stuck.
 
     Our handler stands in for the default. Programs often install their own only over the default,
     so `signal` reports the default while ours is in place, and installs ours when given it.
@@ -43,6 +43,7 @@ class Termination:
         self._mask: set[int | signal.Signals] = set()
 
     def start(self) -> None:
+        """Install the handlers, and start the thread that waits for a signal."""
         if self._active or not _in_main_thread():
             return
         self._active = True
@@ -118,12 +119,15 @@ class Termination:
                 _die(number)
 
     def _take_over(self, number: int) -> None:
-        """If this fails, the main thread may still succeed before the deadline."""
+        """Save in place of a main thread that does not answer.
+
+        If this fails, the main thread may still succeed before the deadline.
+        """
         if self._save(reason_for(number)):
             _die(number)
 
     def _hold(self) -> None:
-        """A child that is terminated at once must not be taken for its parent."""
+        """Block the signals during a fork, lest a child that is ended at once act as its parent."""
         if self._active:
             self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
 
@@ -139,7 +143,10 @@ class Termination:
 
 @contextmanager
 def surviving_one_interrupt() -> Iterator[None]:
-    """People press Ctrl-C twice, and torchrun passes on a Ctrl-C that its ranks already got."""
+    """Let the block survive the first Ctrl-C.
+
+    People press Ctrl-C twice, and torchrun passes on a Ctrl-C that its ranks already got.
+    """
     before = signal.getsignal(signal.SIGINT)
     if not callable(before) or not _in_main_thread():
         yield
@@ -161,6 +168,7 @@ def _in_main_thread() -> bool:
 
 
 def reason_for(number: int) -> str:
+    """Return what a recording says of a program that this signal ended."""
     return f"the program was ended by {signal.Signals(number).name}"
 
 

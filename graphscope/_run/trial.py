@@ -99,6 +99,8 @@ def follow(
 
 
 class _Trial:
+    """The command's side of one start: what each process last said, and the deadlines."""
+
     def __init__(self, launch: Launch, timeout: float, decisions: Decisions) -> None:
         self.reports: dict[object, Report] = {}
         self.advice: str | None = None
@@ -128,6 +130,7 @@ class _Trial:
         return self._collect(None)
 
     def _listen(self) -> None:
+        """Take the messages that have come, and answer each."""
         for member, message in self._launch.messages():
             answer = self._wants_reports
             if message is None:

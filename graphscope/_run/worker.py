@@ -68,6 +68,7 @@ class Worker:
         return self._turns is not None
 
     def _serve(self, turns: Turns) -> None:
+        """End the opening, and then run each measurement that the command sends."""
         if (opening := self._opening) is not None:
             self._opening = None
             opening.finish(None)

@@ -82,6 +82,8 @@ class _Span:
 
 
 class LiveMemory(Probe):
+    """Logs the program's events for a `BlockTable`, and adds the table's result to each step."""
+
     gives = "memory"
     needs = (Profiler, BackwardTimes)
 
@@ -126,7 +128,7 @@ class LiveMemory(Probe):
             torch_private.own_work_listeners.append(self._own_work)
 
     def pause(self) -> None:
-        """Some errors, such as those of skipped steps, are first seen as they leave the block."""
+        """Explain an error that is first seen leaving the block, as a skipped step's is."""
         self._watcher.end()
         self._explain(sys.exc_info()[1])
 
@@ -157,7 +159,7 @@ class LiveMemory(Probe):
         self._draft, self._starts_at_forward = draft, False
 
     def leaf_made(self, leaf: Tensor, data: object, by: str, in_forward: bool) -> None:
-        """Building the model is no part of the first step."""
+        """Leave the building of the model out of the first step."""
         is_first = self._span.index <= 0 and self._span.worked_until is None
         self._starts_at_forward |= by == "nn.Parameter" and is_first and not in_forward
 
@@ -204,6 +206,7 @@ class LiveMemory(Probe):
     # The forward pass
 
     def before_module(self, call: ModuleCall) -> None:
+        """Log a module's call with its arguments, from which checkpoints are predicted."""
         if not self._is_watching(is_work=True):
             return
         location = self.context.lines.here() if call.in_backward else call.labels.line
@@ -265,6 +268,7 @@ class LiveMemory(Probe):
             self._end_stretch()
 
     def _see_call(self, call: Call, began: float | None) -> None:
+        """Log what a finished torch call used, made and wrote."""
         node_began = None
         if call.number is not None:
             node_began = when_made(call.number, self._call_starts)
@@ -298,7 +302,7 @@ class LiveMemory(Probe):
         self._note(BlockTable.feed, self._seen(self._of_batch(tensors)), size)
 
     def _see_time_first(self, call: ModuleCall) -> None:
-        """Torch's recurrent and attention layers say which dimension holds the batch."""
+        """Correct the batch size where a layer of torch's says that time comes first."""
         for shape in map(torch_private.shape_of, tensors_in(call.args)[:1]):
             if len(shape) == 3 and shape[0] == self._span.batch_size:
                 self._note(BlockTable.correct_batch_size, int(shape[0]), int(shape[1]))
@@ -350,6 +354,7 @@ class LiveMemory(Probe):
     # Backward
 
     def before_pass(self, run: Pass) -> None:
+        """Log what the graph has saved, and when each node was made."""
         if not self._is_watching(is_work=True):
             return
         self._call_began, self._stretch_trains = None, True
@@ -369,6 +374,7 @@ class LiveMemory(Probe):
         self._move(None, None)
 
     def after_pass(self, run: Pass) -> None:
+        """Log when each node ran, by the backward timer, and which gradients it left."""
         self._watcher.end(run)
         if (began := self._passes.pop(id(run), None)) is None:
             return
@@ -475,7 +481,10 @@ class LiveMemory(Probe):
         return self._profiler.is_running
 
     def _move(self, location: Location | None, module: ModuleName | None) -> float:
-        """In backward, torch's own modules show only the line that started the pass."""
+        """Log the line and the module that the program has come to, and return the time.
+
+        In backward, torch's own modules show only the line that started the pass.
+        """
         location = None if self._passes and location == self._pass_at else location
         self._log.append((now := perf_counter(), BlockTable.move, location, module))
         return now
@@ -500,7 +509,7 @@ class LiveMemory(Probe):
         self._stretch_ends_at = len(self._log) + _STRETCH_ENTRIES
 
     def _play(self) -> None:
-        """As far as the profiler's events are in."""
+        """Play the log into the table in order of time, as far as the profiler's events are in."""
         until = self._heard_until if self._profiler.is_running else math.inf
         if until <= self._played_until:
             return
@@ -521,6 +530,7 @@ class LiveMemory(Probe):
     # Running out
 
     def _explain(self, error: BaseException | None) -> None:
+        """Add a note of who holds memory to an out-of-memory error, and keep its step."""
         if error is None or self._passes or not _is_out_of_memory(error):
             return
         notes = vars(error).get("__notes__", [])
@@ -575,7 +585,7 @@ def _request(error: BaseException) -> int | None:
 
 
 def _stateful_argument(arguments: Iterable[object]) -> str | None:
-    """The class of an object with attributes of its own, which a call might change."""
+    """Name the class of the first argument that has attributes, which a call might change."""
     for argument in arguments:
         kind = type(argument)
         is_plain = issubclass(kind, Tensor | tuple | list | dict | Enum) or callable(argument)

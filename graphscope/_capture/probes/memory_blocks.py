@@ -74,6 +74,8 @@ class ModuleRun:
 
 @dataclass(slots=True, eq=False)
 class Block:
+    """One allocation, with when it lived and all that was seen of it."""
+
     device: str
     address: int
     size: int
@@ -160,7 +162,10 @@ class _Stretch:
 
 
 class BlockTable:
-    """It is told each event in the order of time, which is every method's first argument."""
+    """The blocks of the current step, and the sums of older ones that it does not touch.
+
+    It is told each event in the order of time, which is every method's first argument.
+    """
 
     def __init__(self) -> None:
         self._live = _LiveBlocks()
@@ -233,7 +238,7 @@ class BlockTable:
             self._phases.append(PhaseStart(phase, time))
 
     def begin_evaluation(self, time: float) -> None:
-        """An evaluation may be recognised only after its first batch, taken for training."""
+        """Begin an evaluation, along with any first batch of it that was taken for training."""
         if self._phases[-1].phase == "forward":
             self._phases[-1] = self._phases[-1]._replace(phase="evaluation")
             self._batch_size = None
@@ -277,7 +282,10 @@ class BlockTable:
                 self._block(seen)
 
     def run_out(self, time: float) -> None:
-        """By the time that the error is seen, the failed operation has let go of what it had."""
+        """End the step at the allocation that failed.
+
+        By the time that the error is seen, the failed operation has let go of what it had.
+        """
         self._ran_out, self._failure = self._failure or (time, None), None
         for block in self._live.at.values():  # No line will be seen to let go of these.
             if block.is_output and block.freed == math.inf:
@@ -285,7 +293,7 @@ class BlockTable:
                 block.dropped_at = block.returned_at or block.location
 
     def lose_track(self, time: float) -> None:
-        """The allocator goes unheard for a while, so only storages that report their end stay."""
+        """Free the blocks whose end would go unseen while the allocator is not heard."""
         self._own.clear()
         for key, block in list(self._live.at.items()):
             if block.storage is None:
@@ -332,14 +340,14 @@ class BlockTable:
             block.is_batch, block.is_weight = True, False
 
     def correct_batch_size(self, time: float, length: int, batch_size: int) -> None:
-        """What was taken for the batch size has turned out to be the length of its sequences."""
+        """Replace a batch size that has turned out to be the length of the sequences."""
         if self._batch_size == length:
             self._batch_size = batch_size
 
     def return_graph(
         self, time: float, began: float, location: Location | None, outputs: list[Seen]
     ) -> None:
-        """A module in eval mode has returned a graph, which keeps all else that the call left."""
+        """Blame what a call in eval mode left alive, besides its outputs, on its graph."""
         returned = set(map(self._block, outputs))
         for block in reversed(self._stretch.blocks):
             if block.made < began:
@@ -366,7 +374,10 @@ class BlockTable:
                 self._saves.append((block, node))
 
     def drop(self, time: float, storage: StorageRef, location: Location | None) -> None:
-        """The CPU reports no end of an older block, and no device one on another thread."""
+        """Free the block of a storage that has died.
+
+        The CPU reports no end of an older block, and no device one on another thread.
+        """
         if (block := storage.block) is not None and block.storage is storage:
             self._free(time, block)
             block.storage, block.dropped_at = None, location
@@ -390,7 +401,7 @@ class BlockTable:
             self._forget(block)
 
     def memory(self, origin: float, device: str) -> Memory:
-        """The step so far, with its times counted from `origin`."""
+        """Return the step so far, with its times counted from `origin`."""
         by_device: defaultdict[str, list[Block]] = defaultdict(list, {device: []})
         for block in self._touched:
             by_device[block.device].append(block)
@@ -495,7 +506,7 @@ class BlockTable:
         return block
 
     def _own_block(self, seen: Seen) -> Block:
-        """Like `_block`, but a weight inside a mapped file is split from the rest of that file."""
+        """Return the block of a weight, split from the rest of the mapped file that holds it."""
         whole = self._block(seen)
         if whole.address == seen.address or whole.role or whole.size < seen.size:
             return whole
@@ -515,7 +526,10 @@ class BlockTable:
             self._touched[block] = None
 
     def _free(self, time: float, block: Block) -> None:
-        """What a node frees it had saved, even if it hides that, unless backward made it."""
+        """End a block's life, and learn from the node that is running what it was.
+
+        What a node frees it had saved, even if it hides that, unless backward made it.
+        """
         if block.freed < math.inf:
             return
         self._touch(block)
@@ -532,7 +546,7 @@ class BlockTable:
 
 
 def when_made(number: int, calls: list[tuple[int, float]]) -> float:
-    """When the call that made a node began. `calls` has each one's first number and its time."""
+    """Return when the call that made a node began. `calls` has each one's first number and time."""
     position = bisect_right(calls, number, key=itemgetter(0))
     return calls[position - 1][1] if position else -math.inf
 

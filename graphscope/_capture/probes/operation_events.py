@@ -83,6 +83,8 @@ class _Operation(NamedTuple):
 
 @dataclass
 class StepEvents:
+    """The operations, allocations and kernel times that the profiler saw in one step."""
+
     on_gpu: bool
     operations: list[_Operation] = field(default_factory=list)
     forward_sizes: list[int] = field(default_factory=list)
@@ -96,6 +98,7 @@ class StepEvents:
         self.leftovers.clear()
 
     def added_to(self, step: Step) -> Step:
+        """Return the step with these as its columns."""
         columns = {n: [getattr(op, n) for op in self.operations] for n in _Operation._fields}
         columns["module"] = [name and name.path for name in columns["module"]]
         times = {name: np.array(columns.pop(name), float) for name in ("seconds", "kernel_seconds")}
@@ -117,7 +120,7 @@ class StepEvents:
 
 
 def read_steps(profile: Any, scopes: Sequence[Scope]) -> dict[int, StepEvents]:
-    """By index, each step whose end the profile saw."""
+    """Read each step whose end the profile saw, by index."""
     reader = _Reader(profile, scopes)
     for root in sorted(torch_private.profiler_events(profile), key=lambda e: e.start_time_ns):
         reader.visit(root, Scope(None))
@@ -126,6 +129,8 @@ def read_steps(profile: Any, scopes: Sequence[Scope]) -> dict[int, StepEvents]:
 
 
 class _Reader:
+    """Walks one profile's tree of events, and sorts them into `steps`."""
+
     def __init__(self, profile: Any, scopes: Sequence[Scope]) -> None:
         self._scopes = scopes
         self._on_gpu = profile.use_device == "cuda"
@@ -144,6 +149,7 @@ class _Reader:
         """The step's operations and allocations at the last pass, until a module is called."""
 
     def visit(self, event: Event, scope: Scope) -> None:
+        """Read an event and those inside it. `scope` is the call or module around it."""
         name, step = event.name, self.steps[-1]
         if name.startswith(END_OF_STEP):
             self.ends.append((event.start_time_ns, int(name.removeprefix(END_OF_STEP))))
@@ -179,7 +185,10 @@ class _Reader:
                 self._add_region(event, scope, step, position)
 
     def add_backward(self) -> None:
-        """By time: the tree puts all that a device's thread ever does under the first pass."""
+        """Give the steps backward's allocations and kernels, by their times.
+
+        The tree puts all that a device's thread ever does under the first pass.
+        """
         pending: list[tuple[Event, int | None]] = [(event, None) for event in self._backward]
         while pending:
             event, row = pending.pop()
@@ -204,14 +213,14 @@ class _Reader:
                 step.leftovers.add(len(step.operations) - 1)
 
     def _drop_update(self) -> None:
-        """What ran between backward and an update, like clipping, is not forward."""
+        """Drop what ran between backward and an update, like clipping, since it is not forward."""
         if self._at_backward:
             step, (operations, allocations) = self.steps[-1], self._at_backward
             del step.operations[operations:], step.forward_sizes[allocations:]
             step.leftovers.clear()
 
     def _visit_optimizer(self, event: Event, scope: Scope) -> None:
-        """Only a closure's work counts."""
+        """Read the part of an optimizer's step that is its closure's work."""
         self._drop_update()
         children = event.children
         ends = [
@@ -229,6 +238,7 @@ class _Reader:
         )
 
     def _operation(self, event: Event, scope: Scope) -> _Operation:
+        """Describe an ATen event."""
         inputs = event.extra_fields.inputs
         if None in inputs and (flat := self._flat_events.get(event.correlation_id)):
             inputs = with_lists(inputs, flat.concrete_inputs())

@@ -30,6 +30,8 @@ from graphscope._data.step import Step, with_notes
 
 
 class Operations(Probe):
+    """Marks calls, modules and passes in the profile, and adds its operations to each step."""
+
     gives = "forward operations"
     needs = (Profiler,)
 
@@ -109,7 +111,7 @@ class Operations(Probe):
         return with_notes(step, f"Forward operations are missing because {why}.")
 
     def finish(self) -> None:
-        """A range that outlives its profiler writes to freed memory when it is collected."""
+        """Close all ranges. One that outlives its profiler later writes to freed memory."""
         while self._open:
             self._open.popitem()[1].__exit__(None, None, None)
 
@@ -127,18 +129,21 @@ class Operations(Probe):
             scope.__exit__(None, None, None)
 
     def _mark_row(self, row: int, _gradients: object) -> None:
-        """Sequence numbers would not do: leaves share one, and threads count apart."""
+        """Mark which node is starting.
+
+        Sequence numbers would not do: leaves share one, and threads count apart.
+        """
         self._profiler.mark(f"{ROW}{row}")
 
     def _is_update(self, call: Call) -> bool:
-        """Whether it uses a gradient or writes to a weight, as a hand-written update does."""
+        """Return whether a call uses a gradient or writes a weight, as an update by hand does."""
         return bool(self._weights) and any(
             tensor in self._weights and (call.written or self._weights.get(tensor))
             for tensor in filter(torch_private.is_plain, call.inputs)
         )
 
     def _initialises(self, call: Call) -> bool:
-        """Whether it works on a parameter before the first pass, outside modules and the graph."""
+        """Return whether a call sets a parameter before the first pass, outside any module."""
         if self._has_trained or call.labels.module is not None or call.outer_location is not None:
             return False
         bases = map(torch_private.view_base, call.written)

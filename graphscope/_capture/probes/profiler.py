@@ -53,6 +53,8 @@ class ClockMark(NamedTuple):
 
 
 class Profiler(Probe):
+    """Starts and stops torch's profiler, and hands each finished profile to its `readers`."""
+
     gives = "what the profiler sees"
     stage = Stage.PROFILING
 
@@ -91,7 +93,7 @@ class Profiler(Probe):
         return self.collecting and self._profile.use_device == "cuda"
 
     def open(self, name: str) -> Any:
-        """A named range, for the caller to close with `__exit__`."""
+        """Open a named range, for the caller to close with `__exit__`."""
         assert torch_private.profiler_range is not None
         self._ranges += 1
         scope = torch_private.profiler_range(name)
@@ -121,14 +123,14 @@ class Profiler(Probe):
         self._switch(self.context.wants(self._next_step))
 
     def pause(self) -> None:
-        """Stopping is for later: the open step may be yet to end, and a fork must not stop it."""
+        """Stop logging, but leave it running: the step may yet end, and a fork must not stop it."""
         if os.getpid() == self._process:
             self._switch(False)
         else:
             self.is_running = False
 
     def thread_changed(self) -> None:
-        """Only the thread that started it can stop it, which `finish` does."""
+        """Give the profile up. Only the thread that started it can stop it, as `finish` does."""
         if self._profile is not None:
             self._left_behind, self._profile, self.collecting = self._profile, None, False
         self.is_running = False
@@ -186,7 +188,7 @@ class Profiler(Probe):
             self._stop(because=_USERS_PROFILER)
 
     def before_swap(self) -> None:
-        """The profiler refers weakly to every tensor that an operation was seen to take."""
+        """Stop, since the profiler refers weakly to every tensor that an operation took."""
         if self._sees_operations:
             self._stop()
 
@@ -195,7 +197,7 @@ class Profiler(Probe):
             self._holds_tensors = any(map(torch_private.is_transformed, tensors))
 
     def _let_go(self) -> None:
-        """Before anything of the next step is logged, and outside the range of an optimizer."""
+        """Restart a profiler that holds tensors, before the next step and outside any optimizer."""
         if self._has_just_ended and not self._in_update:
             self._has_just_ended = False
             if self._holds_tensors:
@@ -203,7 +205,7 @@ class Profiler(Probe):
                 self._is_whole = True
 
     def _follow_to_cuda(self) -> None:
-        """A script starts CUDA long after it has imported torch, and we must not start it."""
+        """Restart to see kernels once the program has started CUDA, which we must not do for it."""
         if self.collecting and not self.sees_kernels and torch.cuda.is_initialized():
             self.hand_over()
 
@@ -216,6 +218,7 @@ class Profiler(Probe):
             self.collecting = on
 
     def _start(self) -> None:
+        """Start the profiler quietly, unless the user's own is running."""
         if torch_private.profiler_is_on():
             self._over_because = _USERS_PROFILER
             return
@@ -242,7 +245,7 @@ class Profiler(Probe):
                 del os.environ["KINETO_LOG_LEVEL"]
 
     def _stop(self, because: str | None = None) -> None:
-        """With a reason, it stops for good. Having seen kernels, it waits for the device."""
+        """Stop, for good if a reason is given. After seeing kernels, this waits for the device."""
         self._over_because = self._over_because or because
         if self._profile is None or is_capturing():
             return

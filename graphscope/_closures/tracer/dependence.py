@@ -26,7 +26,7 @@ class Place(NamedTuple):
 def dependent_spans(
     sources: Mapping[str, str], reads: Sequence[Sequence[Place]]
 ) -> set[tuple[str, Span]]:
-    """The expressions that depend on the reads. Each read lists its frames, innermost first."""
+    """Find the expressions that depend on some reads, each given by its frames, innermost first."""
     files = {place.file for read in reads for place in read} & sources.keys()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -63,6 +63,7 @@ class _Flow:
         return {span(node) for node in expressions if self._depends(node)}
 
     def _assigned_names(self) -> Iterator[str]:
+        """Yield the variables that are assigned anything already known to depend on the read."""
         for node in self._nodes:
             match node:
                 case ast.Assign(targets, value):
@@ -98,7 +99,7 @@ class _Flow:
 
 
 def _paired(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
-    """`a, b = x, y` assigns each on its own."""
+    """Pair targets with values, since `a, b = x, y` assigns each on its own."""
     match target, value:
         case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
             return list(zip(targets, values, strict=True))

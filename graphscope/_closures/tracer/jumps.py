@@ -11,7 +11,7 @@ MARK = "graphscope:"
 
 @dataclass(frozen=True)
 class Jump:
-    """It asks whether a value is true, whether it is None, or whether an iterator has more."""
+    """A jump that asks whether a value is true or is None, or whether an iterator has more."""
 
     offset: int
     first_offset: int
@@ -27,7 +27,7 @@ class Jump:
 
 
 def jumps_of(code: CodeType) -> list[Jump]:
-    """All but the jumps that `with` and `except*` make for their own purposes."""
+    """List the conditional jumps, but not those that `with` and `except*` make for themselves."""
     lines = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
     listed = [*dis.get_instructions(code)]
     instructions = [each for each in listed if each.opname != "EXTENDED_ARG"]

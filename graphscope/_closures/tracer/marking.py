@@ -50,10 +50,13 @@ class Case:
 
 
 def span(node: ast.expr) -> Span:
+    """Return where an expression starts and ends."""
     return node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
 
 
 class Marker(ast.NodeTransformer):
+    """Wraps each test in an attribute, whose name gives its position in `tests`."""
+
     def __init__(self, file: str) -> None:
         self._file = file
         self.tests: list[Test] = []
@@ -84,7 +87,7 @@ class Marker(ast.NodeTransformer):
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        """`a or b` as a value. In a condition, it never gets here."""
+        """Label `a or b` as a value. One in a condition is taken apart before it gets here."""
         kind: BranchKind = "and" if isinstance(node.op, ast.And) else "or"
         for index, value in enumerate(node.values[:-1]):
             text = f"{ast.unparse(value)} {kind} …"
@@ -123,7 +126,7 @@ class Marker(ast.NodeTransformer):
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
-        """Asserts are left out: they only ever go one way, and pytest rewrites their jumps."""
+        """Leave an assert out: it only ever goes one way, and pytest rewrites its jumps."""
         self.assert_lines.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
         return self.generic_visit(node)
 
@@ -187,7 +190,7 @@ def _anything() -> ast.Name:
 
 
 def _unchained(node: ast.Compare) -> ast.expr:
-    """`a < b < c` jumps like `a < b and b < c`, but evaluates `b` only once."""
+    """Rewrite `a < b < c` as the `a < b and b < c` that it jumps like."""
     lefts = [node.left, *(_anything() for _ in node.ops[1:])]
     links: list[ast.expr] = [
         ast.copy_location(ast.Compare(left, [op], [right]), node)
@@ -197,7 +200,7 @@ def _unchained(node: ast.Compare) -> ast.expr:
 
 
 def _absorbs_not(node: ast.expr) -> bool:
-    """The compiler turns `not a in b` into `a not in b`, and does the same for `is`."""
+    """Return whether the compiler folds a `not` into this test, as in `a not in b`."""
     match node:
         case ast.UnaryOp(ast.Not(), operand):
             return _absorbs_not(operand)

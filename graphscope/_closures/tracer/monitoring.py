@@ -17,6 +17,7 @@ _monitoring: Any = getattr(sys, "monitoring", None)
 
 @contextmanager
 def monitored(tally: Tally) -> Iterator[None]:
+    """Tell a tally of every branch that this thread takes during the block."""
     tool = _claim_id()
     if tool is None:
         tally.gave_way = "other tools hold the free ids of sys.monitoring"
@@ -52,7 +53,7 @@ def _claim_id() -> int | None:
 
 
 class _Listener:
-    """It never returns DISABLE, which could be undone only for all tools at once."""
+    """The callbacks. None returns DISABLE, which could be undone only for all tools at once."""
 
     def __init__(self, tally: Tally, tool: int) -> None:
         self.watched: dict[int, CodeType] = {}

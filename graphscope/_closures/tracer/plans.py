@@ -44,6 +44,7 @@ class Plan:
 
 
 def plan_of(code: CodeType, module_globals: dict[str, Any]) -> Plan:
+    """Work out what to count in a code object, with its source if that still matches."""
     linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename, module_globals))
     marked = _marked_file(code.co_filename, source) if source else None
@@ -51,6 +52,8 @@ def plan_of(code: CodeType, module_globals: dict[str, Any]) -> Plan:
 
 
 class _MarkedFile:
+    """A file compiled with labels, whose code objects are twins of those that run."""
+
     def __init__(self, file: str, source: str) -> None:
         self._source = source
         self._marker = Marker(file)
@@ -64,7 +67,7 @@ class _MarkedFile:
             self._twins.setdefault((twin.co_name, twin.co_firstlineno), []).append(twin)
 
     def plan(self, code: CodeType) -> Plan | None:
-        """None if the file has no such code, as when it was edited after it was imported."""
+        """Plan by the code's twin. Return None without one, as when the file has been edited."""
         jumps = self._jumps(code)
         twins = self._twins.get((code.co_name, code.co_firstlineno), [])
         twins = [twin for twin in twins if _shape(self._jumps(twin)) == _shape(jumps)]
@@ -103,7 +106,7 @@ def _marked_file(file: str, source: str) -> _MarkedFile | None:
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """A code object, and those of the functions and comprehensions inside it."""
+    """Yield a code object, and those of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -115,7 +118,7 @@ def _shape(jumps: list[Jump]) -> list[bool]:
 
 
 def _vocabulary(code: CodeType) -> set[tuple[str, str]]:
-    """The names, constants and operators that tell apart two lambdas on one line."""
+    """Return the names, constants and operators, which tell two lambdas on one line apart."""
     return {
         (instruction.opname, instruction.argrepr.removeprefix("bool(").removesuffix(")"))
         for instruction in dis.get_instructions(code)
@@ -126,7 +129,10 @@ def _vocabulary(code: CodeType) -> set[tuple[str, str]]:
 
 
 def _add_case(plan: Plan, case: Case, jumps: list[Jump], code: CodeType) -> None:
-    """A pattern is a chain of tests that must all hold, or of alternatives of which one must."""
+    """Add the jumps of one `case` to a plan.
+
+    A pattern is a chain of tests that must all hold, or of alternatives of which one must.
+    """
     if case.alternatives not in (0, len(jumps)):
         for jump in jumps:
             plan.add(jump, Test(_bare_site(jump, code), DECISIVE))
@@ -138,13 +144,16 @@ def _add_case(plan: Plan, case: Case, jumps: list[Jump], code: CodeType) -> None
 
 
 def _follows_copy(jump: Jump, code: CodeType) -> bool:
-    """Class and mapping patterns test a copy of what they found, which is None for no match."""
+    """Return whether a jump tests the result of a class or mapping pattern.
+
+    Class and mapping patterns test a copy of what they found, which is None for no match.
+    """
     before = [item for item in dis.get_instructions(code) if item.offset < jump.first_offset]
     return [item.opname.startswith("MATCH_") for item in before[-2:]] == [True, False]
 
 
 def _plan_without_source(code: CodeType) -> Plan:
-    """Each jump is a branch of its own, but for the second copy of a `while` loop's test."""
+    """Make each jump a branch of its own, but for the second copy of a `while` loop's test."""
     plan = Plan(source="")
     jumps = jumps_of(code)
     backward = {

@@ -20,6 +20,7 @@ _DEBUGGER = (
 
 @contextmanager
 def traced(tally: Tally) -> Iterator[None]:
+    """Tell a tally of every branch that this thread takes during the block."""
     previous = sys.gettrace()
     if previous is not None and not _is_coverage(previous):
         tally.gave_way = _DEBUGGER
@@ -43,6 +44,8 @@ def _is_coverage(tracer: object) -> bool:
 
 
 class _Listener:
+    """The thread's trace function, which gives each frame of the user's a listener."""
+
     def __init__(self, tally: Tally, previous: Any) -> None:
         self.tally = tally
         self.frames: set[FrameType] = set()
@@ -68,6 +71,8 @@ class _Listener:
 
 
 class _FrameListener:
+    """One frame's trace function. The opcode after a jump shows which way that went."""
+
     def __init__(self, listener: _Listener, plan: Plan, theirs: Any) -> None:
         self._listener, self._plan, self._theirs = listener, plan, theirs
         self._decide = listener.tally.decide
@@ -90,7 +95,7 @@ class _FrameListener:
         return self
 
     def _settle(self, choice: Choice, offset: int) -> None:
-        """The frame is at neither end of the jump if its test raised."""
+        """Count the jump that has just run. If its test raised, the frame is at neither end."""
         self._pending = None
         if offset == choice.following:
             self._decide(choice.site, choice.if_following)

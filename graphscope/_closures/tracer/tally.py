@@ -18,6 +18,8 @@ _TO_BOOL_BYTES = 8
 
 
 class Tally:
+    """The decisions of one call in order, and which of them tested a tensor."""
+
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self.gave_way: str | None = None
         """Why the counts are not to be trusted, if they are not."""
@@ -30,7 +32,7 @@ class Tally:
         self._reads: set[tuple[tuple[int, int, int], ...]] = set()
 
     def plan(self, frame: FrameType) -> Plan | None:
-        """None for code that is not the user's own."""
+        """Return what to count in a frame's code, or None if that is not the user's own."""
         code = frame.f_code
         if id(code) not in self._plans:
             self._plans[id(code)] = code, self._new_plan(frame)
@@ -44,7 +46,7 @@ class Tally:
             self._path.append(2 * self._indices.setdefault(site, len(self._indices)) + outcome)
 
     def notice_read(self, frame: FrameType | None) -> None:
-        """A tensor's value has just become a Python value, somewhere below `frame`."""
+        """Note that a tensor's value has just become a Python value, somewhere below `frame`."""
         callers: list[tuple[int, int, int]] = []
         while frame is not None:
             if plan := self.known_plan(frame.f_code):
@@ -60,6 +62,7 @@ class Tally:
         return any(plan and plan.choices and not plan.source for _, plan in self._plans.values())
 
     def trace(self) -> Trace:
+        """Return the branches with their counts, and the path through them."""
         counts = Counter(self._path)
         sources = {code.co_filename: p.source for code, p in self._plans.values() if p and p.source}
         lines = {file: source.split("\n") for file, source in sources.items()}
@@ -103,7 +106,7 @@ class Tally:
 
 
 def _choice_at(plan: Plan, frame: FrameType) -> Choice | None:
-    """The jump whose test the frame is running. From 3.13, a TO_BOOL before the jump does that."""
+    """Return the jump whose test a frame is running. From 3.13, a TO_BOOL before it does that."""
     offset = frame.f_lasti
     if frame.f_code.co_code[offset] == _TO_BOOL:
         offset = min((at for at in plan.choices if 0 < at - offset <= _TO_BOOL_BYTES), default=-1)

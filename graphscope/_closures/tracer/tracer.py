@@ -28,11 +28,11 @@ class Tracer:
             return self._function(*args)
 
     def notice_read(self) -> None:
-        """To be called while the traced code is turning a tensor's value into a Python value."""
+        """Note that the traced code is now turning a tensor's value into a Python value."""
         self._tally.notice_read(sys._getframe(1))
 
     def trace(self) -> Trace | None:
-        """None if the tracer had to step aside."""
+        """Return what was counted, or None if the tracer had to step aside."""
         return None if self._tally.gave_way else self._tally.trace()
 
     @property

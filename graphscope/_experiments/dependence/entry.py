@@ -143,6 +143,7 @@ def state_of(moved: Tensor, allowed: Tensor, noise: float) -> State:
 def _first_to_spread(
     states: dict[Value, State], last: Value, length: int
 ) -> tuple[list[Value], Value]:
+    """Return the calls to blame, best first, and the first that spreads the change for good."""
     leaking = {last}
     for value in reversed(states):
         if value in leaking:
@@ -181,5 +182,5 @@ def _holds_pairs(value: Value, length: int) -> bool:
 
 
 def _only_picks(value: Value) -> bool:
-    """Taking out one index, as a loop over time does, mixes nothing by itself."""
+    """Return whether a call only takes indices out, as a loop over time does, and mixes none."""
     return value.name in ("getitem", "select", "unbind", "split", "chunk", "pad")

@@ -129,6 +129,7 @@ def along(values: Tensor, tensor: Tensor, dim: int) -> Tensor:
 
 
 def largest_by_index(sizes: Tensor, dim: int) -> Tensor:
+    """Return the largest element at each index along `dim`, on the host."""
     return sizes.movedim(dim, 0).reshape(sizes.shape[dim], -1).amax(1).cpu()
 
 

@@ -20,7 +20,7 @@ Reach = Callable[[Tensor], Tensor]
 
 
 def rounding(dtype: torch.dtype) -> float:
-    """Ties under this share of the strongest are rounding, as in a convolution done by FFT."""
+    """Return the share of the strongest tie that may be rounding, as in a convolution by FFT."""
     return min(100 * torch.finfo(dtype).eps, 0.02) if dtype.is_floating_point else 1e-5
 
 
@@ -50,6 +50,7 @@ class Search:
         return None
 
     def _by_backward(self) -> tuple[int, int] | None:
+        """Look for a leak in the gradients of groups of outputs."""
         runs = self._runs
         if not runs.x.is_floating_point():
             return None
@@ -71,6 +72,7 @@ class Search:
                 return None
 
     def _by_change(self) -> tuple[int, int] | None:
+        """Look for a leak by changing groups of inputs."""
         runs = self._runs
         before = runs.output(runs.x)
         if change(before, runs.output(runs.x)).any():

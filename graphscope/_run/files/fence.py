@@ -25,6 +25,7 @@ _MOVE = 1 << 13
 
 
 def _fence_linux(folders: list[str]) -> None:
+    """Give up the right to write outside these folders, where the kernel has Landlock."""
     libc = ctypes.CDLL(None)
 
     def call(*arguments: int | bytes | None) -> int:

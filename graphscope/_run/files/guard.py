@@ -53,6 +53,7 @@ class FileGuard:
         self._allowed = [os.path.realpath(path) for path in allow]
 
     def __enter__(self) -> "FileGuard":
+        """Make the scratch folder, decide which folders are let through, and survey the files."""
         _remove_abandoned_scratch_folders()
         self._scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_scratch_home())).resolve()
         self._lock = FileLock(self._scratch / "lock", thread_local=False)

@@ -119,6 +119,7 @@ class Overlay:
         return Place(folder, folder, copy, stat.S_IFDIR, is_copied=True)
 
     def _child(self, folder: Place, name: str) -> Place:
+        """Look one name up in a folder of the view."""
         path = _join(folder.path, name)
         if not folder.is_diverted and path in self._guarded:
             folder = self._top(folder.path)
