@@ -32,14 +32,18 @@ def _rank(kind: type[Probe]) -> tuple[int, int]:
 
 
 class Probes:
+    """The probes of one recording, in the order in which they are sent each event."""
+
     def __init__(self) -> None:
         self.lost: list[str] = []
         self.lock = threading.RLock()
         """Held while probes work, so that another thread can read the recording in between."""
         self.handlers: dict[Callable[..., Any], Handlers] = {event: [] for event in _EVENTS}
-        self._probes: list[Probe] = []
-        self._after_any_call: Handlers = []
+        self.on_data: set[Function | None] = set()
+        """The functions whose calls on plain data some probe needs, with None for all."""
         self._after_call_of: dict[Function, Handlers] = {}
+        self._after_any_call: Handlers = []
+        self._probes: list[Probe] = []
 
     def make(self, kinds: list[type[Probe]], context: Context) -> None:
         """Make the wanted probes, stage by stage, and each after those that it needs."""
@@ -67,7 +71,7 @@ class Probes:
     def send(
         self, event: Callable[Concatenate[Probe, P], None], *args: P.args, **_: P.kwargs
     ) -> None:
-        """`event` is a method of `Probe`, such as `Probe.before_pass`."""
+        """Send an event, which is a method of `Probe` such as `Probe.before_pass`."""
         if handlers := self.handlers[event]:
             with self._outside_trace() if is_jit_tracing() else self.lock:
                 for handler in handlers:
@@ -88,6 +92,7 @@ class Probes:
         self, event: Callable[Concatenate[Probe, Step, P], Step], step: Step, *args: P.args,
         **_: P.kwargs,
     ) -> Step:  # fmt: skip
+        """Pass a step through each probe that adds to it."""
         for handler in self.handlers[event]:
             with self.guard(handler.__self__):
                 step = handler(step, *args)
@@ -102,11 +107,7 @@ class Probes:
 
     def watch_backward(self) -> bool:
         """Say whether any probe must be sent the calls that are made inside the coming pass."""
-        for handler in self.handlers[Probe.watches_backward]:
-            with self.guard(handler.__self__):
-                if handler():
-                    return True
-        return False
+        return any(handler() for handler in self.handlers[Probe.watches_backward])
 
     def guard(self, probe: Probe) -> Guard:
         return Guard(partial(self._drop, probe))
@@ -117,6 +118,7 @@ class Probes:
             yield
 
     def _drop(self, failed: Probe, error: Exception) -> None:
+        """Take out a probe that has raised, with those that need it, and say what is lost."""
         if failed not in self._probes:
             return
         dropped = [failed]
@@ -146,6 +148,9 @@ class Probes:
             (handler, handler.__self__.functions) for handler in self.handlers[Probe.after_call]
         ]
         self._after_any_call = [handler for handler, chosen in after if chosen is None]
+        readers = [probe for probe in self._probes if probe.sees_data]
+        self.on_data = {function for probe in readers for function in probe.functions or [None]}
+        self.on_data |= {None for _ in self.handlers[Probe.before_call]}
         self._after_call_of = {
             function: [handler for handler, chosen in after if chosen is None or function in chosen]
             for function in frozenset().union(*(chosen or () for _, chosen in after))

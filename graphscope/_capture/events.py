@@ -199,6 +199,8 @@ class Probe:
     stage: ClassVar[Stage] = Stage.OBSERVING
     functions: ClassVar[frozenset[Function] | None] = None
     """If given, `after_call` is sent only for these."""
+    sees_data: ClassVar[bool] = False
+    """Whether it needs the calls on plain data too. `hooks/plain_data.py` says which those are."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

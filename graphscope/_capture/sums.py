@@ -1,8 +1,8 @@
 """Reduces tensors to a few numbers, on their own device. No other file summarises values.
 
-`sums_of` is the thorough summary, by which two runs are compared. `norm`, `checksum` and
-`finite_if_all_are` are cheaper, and answer one question each. Only operations that every device
-has are used: Apple's GPUs lack `take` and float64.
+`sums_of` is the thorough summary, by which two runs are compared. The others are cheaper, and
+answer one question each. Only operations that every device has are used: Apple's GPUs lack `take`
+and float64.
 """
 
 import math
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from graphscope._capture import torch_private
+from graphscope._capture.devices import is_capturing
 from graphscope._capture.distributed import is_in_flight
 from graphscope._capture.graph.walk import unobserved
 from graphscope._data.values import PROJECTIONS, SAMPLES, TOTALS
@@ -29,6 +30,10 @@ _FEW_ELEMENTS = 64
 MOST_SAMPLED = 65_536
 """A copy of all weights would double their memory, so larger ones are judged by a sample."""
 _PRIME = 2**31 - 1
+# Enough samples that scores do not all sum to one by chance.
+_SUMMED_SAMPLES = 8
+# What a sum of float32 probabilities over a large vocabulary can be off by, with a guard of 1e-8.
+_ROUNDING = 1e-3
 
 
 class Sums(NamedTuple):
@@ -101,7 +106,26 @@ def checksum(tensor: Tensor) -> Tensor:
         return torch.stack([norm(values), values.dot(weights)])
 
 
+def value_range(given: Tensor) -> Tensor:
+    """Return the least and greatest value, whether any is zero, and whether samples sum to one."""
+    with unobserved(), torch.no_grad(), torch_private.as_plain_arithmetic():
+        values = sample(given).float()
+        totals = torch.atleast_2d(given)[:_SUMMED_SAMPLES].sum(1, dtype=torch.float32)
+        rounding = max(_ROUNDING, torch.finfo(given.dtype).eps) if given.is_floating_point() else 0
+        is_one = (totals - 1).abs().amax() <= rounding
+        return torch.stack([values.amin(), values.amax(), (values == 0).any(), is_one])
+
+
 # Reaching the elements
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Say whether it is an ordinary real tensor that may be read now."""
+    return (
+        torch_private.has_memory(tensor)
+        and not (tensor.is_quantized or tensor.is_complex() or is_capturing())
+        and tensor.numel() > 0
+    )
 
 
 def readable(tensor: Tensor) -> Tensor | None:

@@ -70,7 +70,7 @@ class ByTensor(Generic[V]):
 
     def get(self, tensor: Tensor) -> V | None:
         entry = self._entries.get(id(self._owner(tensor)))
-        return entry and entry.value
+        return entry.value if entry else None
 
     def setdefault(self, tensor: Tensor, value: V) -> V:
         if (known := self.get(tensor)) is None:

@@ -1,4 +1,4 @@
-"""Torch's functions by name, and the tensors among their arguments."""
+"""Torch's functions by name or by property, and what is among their arguments."""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +15,7 @@ _TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _SCALARS = frozenset({int, float, bool, str, slice, type(None)})
 _SEQUENCES = (tuple, list)
 _CONTAINERS = (tuple, list, dict)
-_OWNERS = (Tensor, torch, torch.nn.functional)
+_OWNERS = (Tensor, torch, torch.nn.functional, torch.nn.init)
 # "add" for add_, __add__ and __iadd__. Only in name is __float__ a cast.
 _SPELLINGS = {
     name: name.removeprefix("__i").replace("_", "").lower()
@@ -45,14 +45,32 @@ ZEROING = functions("zero_", "_foreach_zero_")
 
 
 def call_name(function: Function) -> str:
-    """ "add_" for `y += x`, "data" for the property, "float" for `__float__`."""
+    """Name a call: "add_" for `y += x`, "data" for the property, "float" for `__float__`."""
     named = function.__self__ if getattr(function, "__name__", "") == "__get__" else function  # type: ignore[attr-defined]
     name = getattr(named, "__name__", type(named).__name__)
     return name.strip("_") if name.startswith("__") else name
 
 
+def spelled_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """Spell the arguments of a call that are no tensors, as in "2, dim=-1"."""
+    named = (f"{name}={text}" for name in sorted(kwargs) if (text := spelled(kwargs[name])))
+    return ", ".join([*filter(None, map(spelled, args)), *named])
+
+
+def spelled(value: Any) -> str:
+    """Spell an argument. Tensors give "", as does whatever could be data or run the user's code."""
+    kind = type(value)
+    if kind in (int, float, bool, torch.dtype) or (kind is str and len(value) < 40):
+        return repr(value)
+    if kind is slice:
+        return ":".join(map(spelled, (value.start, value.stop, value.step))).removesuffix(":")
+    if kind in (tuple, torch.Size) and len(value) <= 8:
+        return f"({', '.join(parts)})" if any(parts := list(map(spelled, value))) else ""
+    return ""
+
+
 def tensors_in(value: Any, depth: int = 3) -> list[Tensor]:
-    """The tensors in nested lists, tuples and dicts.
+    """List the tensors in nested lists, tuples and dicts.
 
     It goes by type and by the built-in containers' own methods, so none of the user's code runs.
     """
@@ -85,5 +103,5 @@ def _items(kind: type) -> Function:
 
 
 def _is_numeric(items: Any) -> bool:
-    """A long list that starts with a number is data for `torch.tensor`, not worth a search."""
+    """Say whether it is a long list of numbers, as for `torch.tensor`, and not worth a search."""
     return type(items) in _SEQUENCES and len(items) > 64 and type(items[0]) in (int, float)

@@ -36,6 +36,7 @@ _BESIDE_ANOTHER = (
 
 class _Reads(Probe):
     functions = MAY_WAIT
+    sees_data = True
 
     def __init__(self, context: Context, listener: Callable[[str], None]) -> None:
         super().__init__(context)

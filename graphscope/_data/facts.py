@@ -304,14 +304,6 @@ class Pairing(Fact):
 
 
 @dataclass(frozen=True)
-class CallSite(Fact):
-    """A line that calls a function whose nodes do not show it."""
-
-    call: str
-    location: Location | None
-
-
-@dataclass(frozen=True)
 class Probabilities(Fact):
     """The loss whose first node is in `row` expects logits, and its input held probabilities."""
 

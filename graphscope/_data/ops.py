@@ -54,11 +54,17 @@ _ROWS = {
     "rearranges reshapes": """
         View UnsafeView ReshapeAlias Reshape Flatten Clone Contiguous Alias Squeeze Unsqueeze""",
     "rearranges reshapes transposes": "Permute Transpose T",
-    "rearranges": "Expand ToCopy To Float Double Half Bfloat16 Cpu Cuda",
+    "rearranges": "Expand ToCopy Float Double Half Bfloat16",
+    # One that converts takes only a shape, dtype or device from its second tensor.
+    "rearranges converts": "ExpandAs ViewAs ReshapeAs",
+    "rearranges converts moves": "To TypeAs",
+    "rearranges moves": "Cuda Xpu",
+    "rearranges reads": "Cpu",
+    "aliases": "Detach Data",
     # These take some of the values, or put several tensors together.
     "picks indexes": "Select Slice Narrow IndexSelect Gather Take AsStrided Getitem",
     "picks indexes masks": "Index",
-    "picks masks": "MaskedSelect",
+    "picks masks reads": "MaskedSelect",
     "picks joins": "Cat Stack",
     "picks": "Split SplitWithSizes Chunk Unbind Diagonal Unfold Embedding Repeat Flip Roll",
     "assigns": "CopySlices IndexCopy Scatter SelectScatter SliceScatter",
@@ -86,6 +92,29 @@ _ROWS = {
     "normaliser multiplies steep": "NativeLayerNorm NativeGroupNorm FusedRmsNorm",
     "normaliser multiplies steep across-batch": "NativeBatchNorm CudnnBatchNorm MiopenBatchNorm",
     "steep": "LinalgSvd LinalgEigh LinalgInvEx LinalgSolveEx LinalgCholeskyEx LinalgSlogdet Cdist",
+    # These make new tensors. A template lends only its shape, dtype and device. One that builds
+    # takes its values from Python, and an unfilled one holds whatever was in the memory.
+    "template": "ZerosLike OnesLike NewZeros NewOnes New",
+    "template builds": "FullLike NewFull",
+    "template builds copies": "NewTensor",
+    "template unfilled": "EmptyLike NewEmpty NewEmptyStrided",
+    "template random": "RandLike RandnLike RandintLike",
+    "unfilled": "Empty EmptyStrided",
+    "builds": "Full ScalarTensor Setitem",
+    "builds copies": "Asarray",
+    "builds copies moves": "Tensor AsTensor",
+    # These may draw from a generator. In place, one that overwrites ignores the earlier values.
+    "random": """
+        Rand Randn Randint Randperm Bernoulli Multinomial Poisson Exponential GumbelSoftmax Lstm Gru
+        RnnTanh RnnRelu ScaledDotProductAttention MultiHeadAttentionForward""",
+    "random dropout": "Dropout Dropout1D Dropout2D Dropout3D",
+    "random overwrites": "Normal Uniform Random KaimingUniform",
+    "overwrites": "Fill Zero Constant",
+    "overwrites moves": "Copy",
+    # The host needs a tensor's values for these, if only to know the size of the result.
+    "reads": """
+        Item Tolist Numpy Array Repr Format Equal Allclose IsNonzero Nonzero Argwhere Unique
+        UniqueConsecutive Bincount""",
 }
 
 

@@ -12,7 +12,7 @@ SAFE = {
     "Blocks": "owner size made freed used grows",
     "Branch": "location kind true false on_tensor position",
     "Call": "path began ended arguments enclosed",
-    "CallSite": "call location",
+    "CallSite": "call location step inputs outputs row",
     "CallTime": "seconds host_seconds device_seconds",
     "Cause": "location module op delta nodes op_delta",
     "Changes": "frees passes paths fuses devices factors",
@@ -112,6 +112,7 @@ SAFE = {
     ),
     "NormClip": "location parameters",
     "Norms": "step gradient",
+    "Operand": "shape dtype requires_grad",
     "OperationPenalty": "op module location steady_seconds after_pause_seconds",
     "OptimizerHistory": (
         "number kind is_standard built_at stepped_at updates parameters trainable repeated "
@@ -212,15 +213,17 @@ REDUCED = {
 
 UNSAFE = {
     "Batches": "*",
+    "CallSite": "arguments",
     "Check": "exception",
     "Derivative": "*",
     "Divergence": "losses resume",
     "Event": "value",
     "InputDerivative": "*",
-    "LossInput": "*",
+    "Measured": "*",
     "NormClip": "limit",
     "Norms": "loss weights",
     "OddLoss": "*",
+    "Operand": "values",
     "OptimizerHistory": "loaded_rate",
     "Outcome": "*",
     "ParameterColumns": "weight_norm update_norm",

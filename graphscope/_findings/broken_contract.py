@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from graphscope._data.finding import Finding
-from graphscope._data.losses import LossInput
 from graphscope._data.ops import having
 from graphscope._data.recording import Recording
+from graphscope._findings.loss_inputs import LossInput, loss_inputs
 from graphscope._findings.needs import BACKWARD, FORWARD
 from graphscope._findings.phrases import places
 from graphscope._findings.wiring import Wiring, wiring_of
@@ -42,11 +42,11 @@ _ADVICE = {
 
 def find(recording: Recording) -> Iterator[Finding]:
     by_argument = defaultdict(list)
-    for given in recording.facts.of(LossInput):
-        by_argument[given.location, given.loss, given.position].append(given)
+    for given in loss_inputs(recording):
+        by_argument[given.loss.location, given.loss.call, given.position].append(given)
     for seen in by_argument.values():
         for given in seen:
-            graph = wiring_of(recording, given.step)
+            graph = wiring_of(recording, given.loss.step)
             if _is_broken(given, seen, graph):
                 yield _finding(given, graph)
                 break
@@ -54,26 +54,28 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 def _is_broken(given: LossInput, seen: list[LossInput], graph: Wiring | None) -> bool:
     """Judge one sight of an argument, among all that were `seen` of it."""
+    values = given.values
     if given.expected == "log-probabilities":
-        return given.greatest > LOG_SLACK and _are_raw_scores(given, graph)
+        return values.greatest > LOG_SLACK and _are_raw_scores(given, graph)
     if given.expected == "signs":
-        return (given.least, given.greatest) == (0, 1) and all(each.least >= 0 for each in seen)
+        has_no_sign = all(each.values.least >= 0 for each in seen)
+        return (values.least, values.greatest) == (0, 1) and has_no_sign
     # A one-hot row times a weight, such as an advantage, is a way to weight each sample's loss.
-    is_weighted = given.loss == "cross_entropy" and given.has_zeros
-    is_outside = given.least < -LABEL_SLACK or given.greatest > 1 + LABEL_SLACK
+    is_weighted = given.loss.call == "cross_entropy" and values.has_zeros
+    is_outside = values.least < -LABEL_SLACK or values.greatest > 1 + LABEL_SLACK
     return given.expected == "probabilities" and is_outside and not is_weighted
 
 
 def _are_raw_scores(given: LossInput, graph: Wiring | None) -> bool:
     """Say whether the values come straight from a layer. A log-density can be above zero too."""
-    if graph is None or given.source is None:
+    if graph is None or given.values.source is None:
         return False
-    way = [given.source]
-    if graph.op[given.source] in _KEEPING_SCORES:
-        way += graph.upstream(given.source, lambda row: graph.op[row] in _KEEPING_SCORES)
+    way = [given.values.source]
+    if graph.op[given.values.source] in _KEEPING_SCORES:
+        way += graph.upstream(given.values.source, lambda row: graph.op[row] in _KEEPING_SCORES)
     # nll_loss also serves to pick each label's score, for a margin or a normaliser elsewhere.
     is_shared = any({*graph.consumers(row)} - {*way, given.row} for row in _near(graph, given))
-    if given.loss == "nll_loss" and (graph.shape(given.row) or is_shared):
+    if given.loss.call == "nll_loss" and (graph.shape(given.row) or is_shared):
         return False
     ends = {graph.op[row] for row in way if graph.sources(row)} - _KEEPING_SCORES
     return bool(ends) and ends <= _LAYERS
@@ -88,15 +90,16 @@ def _finding(given: LossInput, graph: Wiring | None) -> Finding:
     explanation, fix = _ADVICE[given.expected]
     expected = "labels of 1 and -1" if given.expected == "signs" else given.expected
     argument = "target" if given.position else "input"
-    made_at = graph.labels.line(given.source) if graph and given.source is not None else None
+    source = given.values.source
+    made_at = graph.labels.line(source) if graph and source is not None else None
     return Finding(
         "broken_contract",
         "warning",
-        f"{given.loss} expects {expected} as its {argument}, and is given values from "
-        f"{given.least:.3g} to {given.greatest:.3g}",
-        "use cross_entropy, which takes raw scores." if given.loss == "nll_loss" else fix,
-        places(given.location, made_at),
+        f"{given.loss.call} expects {expected} as its {argument}, and is given values from "
+        f"{given.values.least:.3g} to {given.values.greatest:.3g}",
+        "use cross_entropy, which takes raw scores." if given.loss.call == "nll_loss" else fix,
+        places(given.loss.location, made_at),
         explanation,
-        step=given.step,
+        step=given.loss.step,
         node=given.row,
     )

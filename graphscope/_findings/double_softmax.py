@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from graphscope._data.facts import CallSite, Probabilities
+from graphscope._data.calls import CallSite
+from graphscope._data.facts import Probabilities
 from graphscope._data.finding import Finding
 from graphscope._data.location import Location
-from graphscope._data.losses import LossInput
 from graphscope._data.ops import having
 from graphscope._data.recording import Recording, typical_steps
+from graphscope._findings.loss_inputs import LossInput, loss_inputs
 from graphscope._findings.needs import BACKWARD
 from graphscope._findings.phrases import places
 from graphscope._findings.wiring import Wiring, wiring_of
@@ -53,20 +54,20 @@ def _shown_by_values(recording: Recording) -> Iterator[Finding]:
         graph = wiring_of(recording, found.step)
         if graph and found.sigmoid is not None and found.sigmoid in graph.upstream(found.row):
             yield _finding(graph, found.sigmoid, found.row, found.step)
-    for given in filter(_holds_probabilities, recording.facts.of(LossInput)):
-        if given.source is not None and (graph := wiring_of(recording, given.step)):
-            earlier = [*graph.upstream(given.source), given.source]
+    for given in filter(_holds_probabilities, loss_inputs(recording)):
+        if given.values.source is not None and (graph := wiring_of(recording, given.loss.step)):
+            earlier = [*graph.upstream(given.values.source), given.values.source]
             if squashes := [row for row in earlier if graph.op[row] in _SQUASHES]:
-                yield _finding(graph, squashes[-1], given.row, given.step, given.loss)
+                yield _finding(graph, squashes[-1], given.row, given.loss.step, given.loss.call)
 
 
 def _holds_probabilities(given: LossInput) -> bool:
     """Say whether an argument that should hold scores or logarithms holds probabilities."""
     if given.expected == "scores":
-        return given.least >= 0 and given.sums_to_one
+        return given.values.least >= 0 and given.values.sums_to_one
     # Unreduced, nll_loss is a way to pick each label's probability, and the graph shows that.
-    is_logarithm = given.expected == "log-probabilities" and given.loss != "nll_loss"
-    return is_logarithm and 0 <= given.least < given.greatest <= 1
+    is_logarithm = given.expected == "log-probabilities" and given.loss.call != "nll_loss"
+    return is_logarithm and 0 <= given.values.least < given.values.greatest <= 1
 
 
 def _probabilities(graph: Wiring, dropouts: set[Location | None]) -> dict[int, int]:

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from graphscope._data.calls import Axes
 from graphscope._data.finding import Finding
-from graphscope._data.losses import Axes
 from graphscope._data.ops import having
 from graphscope._data.recording import Recording
 from graphscope._findings.needs import BACKWARD

@@ -41,7 +41,7 @@ def test_no_view_is_listed_as_computing_anything(tagged):
 
 
 def test_each_name_is_one_of_torchs():
-    calls = [*dir(torch.Tensor), *dir(torch), *dir(torch.nn.functional)]
+    calls = [*dir(torch.Tensor), *dir(torch), *dir(torch.nn.functional), *dir(torch.nn.init)]
     known = {name.replace("_", "").lower() for name in [*NODES, *calls]}
     assert [name for name in ops.TABLE if name.lower() not in known] == []
 

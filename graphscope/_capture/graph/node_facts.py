@@ -1,7 +1,7 @@
 """Reads an autograd node's op, outputs and scalar arguments."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -25,6 +25,7 @@ _DERIVED = re.compile(r"size|shape|numel|strides|offset|_arg|scalar_type|layout|
 
 
 def ops_of(nodes: Sequence[AutogradNode]) -> list[str]:
+    """Name each node's op."""
     kinds = list(map(type, nodes))
     names = {kind: kind.__name__ for kind in set(kinds)}
     if ANONYMOUS.isdisjoint(names.values()):
@@ -36,22 +37,18 @@ def ops_of(nodes: Sequence[AutogradNode]) -> list[str]:
 
 
 def add_outputs(nodes: Sequence[AutogradNode], outputs: Ragged[Output]) -> None:
-    counts: list[int] = []
-
-    def read() -> Iterator[Output]:
-        for parts in map(torch_private.output_metadata, nodes):
-            counts.append(len(parts))
-            for part in parts:
-                yield part.dtype, tuple(part.shape)
-
+    """Add a row for each node, with the dtype and shape of each of its outputs."""
     try:
-        outputs.extend(counts, read())
+        by_node = list(map(torch_private.output_metadata, nodes))
+        parts = chain.from_iterable(by_node)
+        outputs.extend(map(len, by_node), ((part.dtype, tuple(part.shape)) for part in parts))
     except (RuntimeError, AttributeError, TypeError):
         unusual = list(map(outputs_of, nodes))
         outputs.extend(map(len, unusual), chain.from_iterable(unusual))
 
 
 def outputs_of(node: AutogradNode) -> list[Output]:
+    """Return the outputs of one node, also where their sizes are symbols or unknown."""
     try:
         return [(p.dtype, plain_shape(p.shape)) for p in torch_private.output_metadata(node)]
     except (RuntimeError, AttributeError):  # A strided nested tensor has no shape.
@@ -59,7 +56,7 @@ def outputs_of(node: AutogradNode) -> list[Output]:
 
 
 def plain_shape(shape: Sequence[Any]) -> tuple[int, ...]:
-    """A ragged dimension, which torch gives as a symbol, becomes -1."""
+    """Return a shape as plain numbers, with -1 for a ragged dimension."""
     return tuple(size if type(size) is int else -1 for size in shape)
 
 
@@ -76,7 +73,7 @@ def dtype_name(value: torch.dtype) -> str:
 
 
 def arguments_of(node: AutogradNode) -> str | None:
-    """The scalars that a built-in node keeps for backward: "alpha=1, dim=-1"."""
+    """Spell the scalars that a built-in node keeps for backward: "alpha=1, dim=-1"."""
     if isinstance(node, BackwardCFunction):
         return None
     found = []

@@ -1,7 +1,7 @@
 """Lists the autograd nodes behind some roots, in order of creation, with their edges."""
 
 import gc
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,7 +98,20 @@ def root_nodes(roots: Iterable[object]) -> list[AutogradNode]:
     return [node for node in nodes if node is not None]
 
 
+def nodes_behind(
+    starts: Iterable[AutogradNode], is_wanted: Callable[[AutogradNode], bool]
+) -> list[AutogradNode]:
+    """List the nodes that are reached by way of wanted ones alone, for a small part of a graph."""
+    pending, found = list(starts), {}
+    while pending:
+        if (node := pending.pop()) is not None and node not in found and is_wanted(node):
+            found[node] = node.next_functions
+            pending += map(itemgetter(0), found[node])
+    return list(found)
+
+
 def walk(roots: Iterable[AutogradNode]) -> Walk:
+    """Read the whole graph behind some nodes."""
     nodes = list(dict.fromkeys(roots))
     found = {None: -1} | {node: row for row, node in enumerate(nodes)}
     inputs: list[tuple[AutogradNode, int]] = []

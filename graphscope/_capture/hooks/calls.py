@@ -13,13 +13,15 @@ from torch.overrides import TorchFunctionMode
 from graphscope._capture import torch_private
 from graphscope._capture.events import Probe, Region
 from graphscope._capture.graph.source_lines import local_variable
+from graphscope._capture.hooks.plain_data import PlainData
 from graphscope._capture.hooks.receiver import Arguments, Keywords, Receiver
 from graphscope._capture.hooks.states import TakenStates
-from graphscope._capture.torch_functions import ZEROING, Function, functions
+from graphscope._capture.torch_functions import ZEROING, Function, functions, tensors_in
 from graphscope._capture.torch_private import (
     is_compiling,
     is_dynamo_compiling,
     never_compiled,
+    versions,
 )
 
 # They make no node and read no value, and models call them all the time.
@@ -58,10 +60,11 @@ _CALL = compile("lambda f, args, kwargs: f(*args, **kwargs)", "", "eval").co_con
 
 
 class CallMode(TorchFunctionMode):
-    """It stays underneath the user's own modes, so that their `with` blocks still nest.
+    """Reports each torch call of its thread to the recorder.
 
-    Torch takes a mode off the stack while its handler runs, so `place` and `remove` can fail
-    inside a torch function. `placed` tells, and the caller tries again later.
+    It stays underneath the user's own modes, so that their `with` blocks still nest. Torch takes a
+    mode off the stack while its handler runs, so `place` and `remove` can fail inside a torch
+    function. `placed` tells, and the caller tries again later.
     """
 
     def __init__(self, receiver: Receiver) -> None:
@@ -69,6 +72,7 @@ class CallMode(TorchFunctionMode):
         self.on = self.placed = False
         self.receiver = receiver
         self.states = TakenStates(receiver)
+        self._plain = PlainData(receiver)
         self._is_aside = False
 
     @never_compiled
@@ -90,7 +94,10 @@ class CallMode(TorchFunctionMode):
         if function in _UNUSUAL:
             if function in _GRAD_READS:
                 may_warn = type(args[0]) is not torch.nn.Parameter
-                return (_as_called_from(sys._getframe(1), run) if may_warn else run)(*args)
+                gradient = (_as_called_from(sys._getframe(1), run) if may_warn else run)(*args)
+                if gradient is not None and self.on:
+                    self._plain.exclude(gradient)
+                return gradient
             if function in _TAPS:
                 receiver.tell(Probe.gradient_tapped)
                 return run(*args, **kwargs)
@@ -108,6 +115,11 @@ class CallMode(TorchFunctionMode):
                 raise
         if self.states.pending:
             self.states.tell()
+        inputs = tensors_in((args, kwargs) if kwargs else args)
+        if self._plain.admits(function, inputs):
+            before, result = versions(inputs), run(*args, **kwargs)
+            self._plain.after_call(function, args, kwargs, inputs, before, result)
+            return result
         call, result = receiver.enter_call(function, args, kwargs), None
         try:
             result = run(*args, **kwargs)
@@ -125,7 +137,7 @@ class CallMode(TorchFunctionMode):
             # Torch warns of positional arguments, and must name the caller's line.
             run = _as_called_from(sys._getframe(1), partial(original)) if args else original
             # Values, operations and memory are told of every call, so they take the long way.
-            if self._is_aside or self.receiver.probes.handlers[Probe.before_call]:
+            if self._is_aside or None in self.receiver.probes.on_data:
                 return run(module, *args, **kwargs)
             modes = torch_private.pop_modes()
             torch_private.push_modes([mode for mode in modes if mode is not self])
@@ -185,7 +197,7 @@ class CallMode(TorchFunctionMode):
 
 
 def _frame_of(function: Function) -> FrameType | None:
-    """The frame from which a function written in Python handed its call to a mode."""
+    """Return the frame from which a function written in Python handed its call to a mode."""
     code = getattr(function, "__code__", None)
     frame: FrameType | None = sys._getframe(1) if code else None
     while frame is not None and frame.f_code is not code:
@@ -201,7 +213,7 @@ def _dropped_arguments(function: Function) -> Keywords:
 
 
 def _as_called_from(frame: FrameType, function: Function) -> Function:
-    """A warning is given the file and line of the innermost frame, so this adds one like theirs."""
+    """Wrap a function in a frame with the caller's file and line, which its warnings will name."""
     if (own := _frame_of(function)) is not None and own.f_back is not None:
         frame = own.f_back
     caller = frame.f_code

@@ -3,13 +3,13 @@
 from graphscope._capture.compiled.compilations import Compilations
 from graphscope._capture.compiled.regions import CompiledRegions
 from graphscope._capture.events import Probe
+from graphscope._capture.log import CallLog
 from graphscope._capture.loop.curves import Curves
 from graphscope._capture.probes.backward_errors import BackwardErrors
 from graphscope._capture.probes.backward_labels import DerivedNodes, LateNames
 from graphscope._capture.probes.backward_times import BackwardTimes
 from graphscope._capture.probes.batches import BatchLog
 from graphscope._capture.probes.broadcasts import Broadcasts
-from graphscope._capture.probes.call_sites import CallSites
 from graphscope._capture.probes.collectives import Collectives
 from graphscope._capture.probes.custom_backward import CustomBackward
 from graphscope._capture.probes.flow import Flow
@@ -17,7 +17,6 @@ from graphscope._capture.probes.forward_times import ForwardTimes
 from graphscope._capture.probes.gradients import GradientNorms
 from graphscope._capture.probes.host_reads import HostReads
 from graphscope._capture.probes.leaks import Leaks
-from graphscope._capture.probes.loss_inputs import LossInputs, SoftmaxAxes
 from graphscope._capture.probes.memory import LiveMemory
 from graphscope._capture.probes.non_finite import NonFinite
 from graphscope._capture.probes.operations import Operations
@@ -27,6 +26,7 @@ from graphscope._capture.probes.probabilities import SigmoidResults
 from graphscope._capture.probes.profiler import Profiler
 from graphscope._capture.probes.recomputation import Recomputation
 from graphscope._capture.probes.rounding import Averages, RoundedUpdates
+from graphscope._capture.probes.settings import Clips, SoftmaxAxes
 from graphscope._capture.probes.sparse_tables import SparseTables
 from graphscope._capture.probes.term_gradients import TermGradients
 from graphscope._capture.probes.views import LoneViews
@@ -69,8 +69,8 @@ PROBES: list[type[Probe]] = [
     HostReads,
     SparseTables,
     Broadcasts,
-    CallSites,
-    LossInputs,
+    CallLog,
+    Clips,
     SoftmaxAxes,
     SigmoidResults,
     Overwrites,

@@ -3,27 +3,28 @@
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from graphscope._capture import torch_private
-from graphscope._capture.events import Call, Context, Pass, Probe
+from graphscope._capture.events import Call, Context, Pass
 from graphscope._capture.graph.saved_tensors import saved_values
+from graphscope._capture.log import Reducer
 from graphscope._capture.probes.backward_times import failed_at
 from graphscope._capture.provenance.tracker import ProvenanceTracker
-from graphscope._capture.torch_functions import Function, call_name
-from graphscope._data.facts import OPTIMIZER, Fact, Failure
+from graphscope._capture.tensors import ByStorage
+from graphscope._capture.torch_functions import Function, call_name, tensors_in
+from graphscope._data.facts import OPTIMIZER, Failure
 from graphscope._data.location import Location
 from graphscope._data.recording import Recording
 
+# A loop may fill a tensor piece by piece, and the first write after it was saved is to blame.
 _KEPT_WRITES = 256
-_MOST_FAILURES = 64
 _FREED = "through the graph a second time"
 _NO_HISTORY = "does not require grad and does not have a grad_fn"
 _MODIFIED = re.compile(
@@ -38,7 +39,7 @@ class _Write(NamedTuple):
     location: Location | None
 
 
-class BackwardErrors(Probe):
+class BackwardErrors(Reducer):
     gives = "explanations of autograd's errors"
     needs = (ProvenanceTracker,)
 
@@ -47,16 +48,13 @@ class BackwardErrors(Probe):
         self.explain: Callable[[Recording], str] | None = None
         """Words the note that an error gains. Rules do that, so it is handed in from above."""
         self._provenance = provenance
-        self._writes: WeakKeyDictionary[torch.UntypedStorage, deque[_Write]] = WeakKeyDictionary()
-        self._seen: dict[Failure, Failure] = {}
-        """Each without its step, so that repeats are one, and with it."""
+        self._writes: ByStorage[deque[_Write]] = context.tensors.column(ByStorage())
         self._freed: deque[tuple[NDArray[np.int64], Location | None]] = deque(maxlen=4)
 
     def after_write(self, call: Call) -> None:
         for tensor in call.written:
-            if (storage := _storage(tensor)) is not None:
-                write = _Write(torch_private.version(tensor), call.function, call.location)
-                self._writes.setdefault(storage, deque(maxlen=_KEPT_WRITES)).append(write)
+            write = _Write(torch_private.version(tensor), call.function, call.location)
+            self._writes.setdefault(tensor, deque(maxlen=_KEPT_WRITES)).append(write)
 
     def after_pass(self, run: Pass) -> None:
         if run.error is None:
@@ -64,34 +62,24 @@ class BackwardErrors(Probe):
                 self._freed.append((run.graph.numbers, run.location))
         elif (failure := self._examine(run, run.error)) is not None:
             dated = replace(failure, step=run.draft.index)
-            if failure not in self._seen and len(self._seen) < _MOST_FAILURES:
-                self._seen[failure] = dated
-                self.context.keep_step(run.draft.index)
+            self.note(failure, dated, run.draft.index)
             if self.explain:
                 about_it = Recording([], facts=[*self._provenance.facts(), dated])
                 _show_with(run.error, self.explain(about_it))
 
-    def facts(self) -> Iterable[Fact]:
-        return self._seen.values()
-
     def _examine(self, run: Pass, error: BaseException) -> Failure | None:
+        """Describe one of the three errors that the engine raises about a graph."""
         text = str(error) if isinstance(error, RuntimeError) else ""
-        failure = None
         if _NO_HISTORY in text:
-            failure = Failure("no history", run.location)
-        elif (position := failed_at(run)) is not None:
-            graph, row = run.draft.graph, int(run.rows[position])
-            base = Failure("freed", run.location, graph.ops[row], graph.locations[row])
-            if _FREED in text:
-                failure = self._with_reuse(base, run, position)
-            elif match := _MODIFIED.search(text):
-                current, expected = map(int, match.groups())
-                node = run.graph.nodes[position]
-                saved = [v for _, v in saved_values(node) if isinstance(v, torch.Tensor)]
-                failure = self._with_writer(
-                    replace(base, kind="modified"), saved, current, expected
-                )
-        return failure
+            return Failure("no history", run.location)
+        if (position := failed_at(run)) is None:
+            return None
+        graph, row = run.draft.graph, int(run.rows[position])
+        where = run.location, graph.ops[row], graph.locations[row]
+        if match := _MODIFIED.search(text):
+            saved = tensors_in([value for _, value in saved_values(run.graph.nodes[position])], 0)
+            return self._with_writer(Failure("modified", *where), saved, *map(int, match.groups()))
+        return self._with_reuse(Failure("freed", *where), run, position) if _FREED in text else None
 
     def _with_reuse(self, failure: Failure, run: Pass, failed: int) -> Failure:
         """Find the edges on which new nodes take up old history that leads to the freed node."""
@@ -121,22 +109,22 @@ class BackwardErrors(Probe):
     def _with_writer(
         self, failure: Failure, saved: list[torch.Tensor], current: int, expected: int
     ) -> Failure:
+        """Find the first write that took a saved tensor beyond the version that was expected."""
         suspects = [
             t for t in saved if not t.is_inference() and torch_private.version(t) == current
         ]
         # A saved output is a private alias of the tensor, with a version counter of its own.
         for tensor in suspects or saved:
-            base = torch_private.view_base(tensor)
-            origin = self._provenance.known.of(tensor if base is None else base)
+            origin = self._provenance.known.of(torch_private.base_of(tensor))
             leaf = origin.parameters if origin is not None and origin.is_leaf_record else 0
-            writes = () if (storage := _storage(tensor)) is None else self._writes.get(storage, ())
+            writes = self._writes.get(tensor) or ()
             if write := next((write for write in writes if write.version > expected), None):
                 return _written(replace(failure, is_weight=bool(leaf)), write)
             if location := self._provenance.parameters.optimizer_location(leaf):
                 return replace(failure, written_at=location, written_by=OPTIMIZER, is_weight=True)
         # For a node that hides what it saved, all that is left is the last write of that version.
-        latest = () if saved else reversed([*self._writes.values()])
-        write = next((w for writes in latest for w in writes if w.version == expected + 1), None)
+        latest = () if saved else reversed(self._writes.items())
+        write = next((w for _, writes in latest for w in writes if w.version == expected + 1), None)
         return _written(failure, write) if write else failure
 
 
@@ -144,15 +132,8 @@ def _written(failure: Failure, write: _Write) -> Failure:
     return replace(failure, written_at=write.location, written_by=call_name(write.function))
 
 
-def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    try:
-        return None if tensor.is_nested else tensor.untyped_storage()
-    except RuntimeError:  # Sparse, or wrapped by torch.func.
-        return None
-
-
 def _show_with(error: BaseException, explanation: str) -> None:
-    """The exception keeps its type and message."""
+    """Add a note to an exception, which keeps its type and message."""
     text = f"\ngraphscope: {explanation}"
     if sys.version_info >= (3, 11):
         error.add_note(text)

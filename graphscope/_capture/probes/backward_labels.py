@@ -1,5 +1,6 @@
 """The names and lines that can only be found while backward runs."""
 
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,9 @@ import torch
 from graphscope._capture import torch_private
 from graphscope._capture.events import Context, Pass, Probe, Stage
 from graphscope._capture.graph.labels import NodeLabels
-from graphscope._capture.graph.walk import tag
+from graphscope._capture.graph.walk import nodes_behind, tag
 from graphscope._capture.torch_functions import tensors_in
-from graphscope._capture.torch_private import AutogradNode, next_sequence_nr
+from graphscope._capture.torch_private import AutogradNode, next_sequence_nr, sequence_nr
 
 
 class LateNames(Probe):
@@ -69,29 +70,23 @@ class DerivedNodes(Probe):
         if not (others := {labels: first for labels, first in firsts.items() if labels is not own}):
             return
         own_numbers = range(firsts.get(own, next_sequence_nr()), next_sequence_nr())
-        made: dict[NodeLabels, list[tuple[int, AutogradNode]]] = {labels: [] for labels in firsts}
-        for number, node in sorted(_made_by(run), key=lambda pair: pair[0]):
+        made: dict[NodeLabels, list[AutogradNode]] = defaultdict(list)
+        for node in sorted(_made_by(run), key=sequence_nr):
             # Threads count apart, so a node is taken to be from the one that started just below it.
-            below = [labels for labels, first in others.items() if first <= number]
-            below += [own] * (number in own_numbers)
+            below = [labels for labels, first in others.items() if first <= sequence_nr(node)]
+            below += [own] * (sequence_nr(node) in own_numbers)
             if below:
-                made[max(below, key=firsts.__getitem__)].append((number, node))
+                made[max(below, key=firsts.__getitem__)].append(node)
         for labels, nodes in made.items():
-            lines, modules = labels.look_up(np.array([number for number, _ in nodes], np.int64))
-            for (_, node), line, module in zip(nodes, lines, modules, strict=True):
-                tag(node, line, module)
+            lines, modules = labels.look_up(np.fromiter(map(sequence_nr, nodes), np.int64))
+            for labelled in zip(nodes, lines, modules, strict=True):
+                tag(*labelled)
 
 
-def _made_by(run: Pass) -> list[tuple[int, AutogradNode]]:
-    """The nodes behind a pass's gradients that it did not start with, and their numbers."""
+def _made_by(run: Pass) -> list[AutogradNode]:
+    """List the nodes behind a pass's gradients that it did not start with."""
     results = [torch_private.gradient_of(leaf) for leaf in run.leaves.values() if run.trains]
-    fresh = tensors_in((run.results, results))
-    pending: list[AutogradNode] = [torch_private.history(t, t._version) for t in fresh]
+    fresh = (torch_private.history(t, t._version) for t in tensors_in((run.results, results)))
     given = map(torch_private.history, tensors_in(run.arguments.get("gradients")))
-    seen, made = {None, *run.graph.nodes, *given}, []
-    while pending:
-        if (node := pending.pop()) not in seen and not hasattr(node, "variable"):
-            seen.add(node)
-            made.append((torch_private.sequence_nr(node), node))
-            pending += (producer for producer, _ in node.next_functions)
-    return made
+    old = {*run.graph.nodes, *given}
+    return nodes_behind(fresh, lambda node: node not in old and not hasattr(node, "variable"))

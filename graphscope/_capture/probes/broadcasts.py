@@ -6,7 +6,7 @@ The graph cannot show this: data that needs no gradient is not in it.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, zip_longest
 
 import torch
 from torch import Tensor
@@ -19,15 +19,16 @@ from graphscope._capture.torch_functions import Function, call_name, functions, 
 from graphscope._data.facts import Fact, Pairing
 from graphscope._data.location import Location
 
-_MOST_LINES = 32
-_MOST_PER_LINE = 8
+# Each line keeps a step whole, and a loop over layers or heads can repeat it in one step.
+_MOST_LINES, _MOST_PER_LINE = 32, 8
 _LOSSES = functions_having("compares")
 # Their result need not be as large as the table that they make.
 _HIDING: frozenset[Function] = _LOSSES | {torch.broadcast_tensors}
 _BROADCASTING = (
     _HIDING | functions("min", "max") | (functions_having("elementwise") - functions_having("loss"))
 )
-_CARRYING = functions_having("rearranges") | functions("detach", "data", "__getitem__")
+_CARRYING = functions_having("rearranges", "aliases") | functions("__getitem__")
+_WATCHED = _BROADCASTING | _CARRYING
 
 _Site = tuple[Location | None, str]
 
@@ -38,13 +39,12 @@ class _Unplaced(dict[int, Pairing]):
 
 class Broadcasts(Probe):
     gives = "findings about broadcasting"
-    functions = _BROADCASTING | _CARRYING
     needs = (ProvenanceTracker,)
 
     def __init__(self, context: Context, provenance: ProvenanceTracker) -> None:
         super().__init__(context)
         self._found: dict[_Site, list[Pairing]] = {}
-        """Those of the first pass that each line reached."""
+        """The pairings of each line, in the first pass that it reached."""
         self._uneven: set[_Site] = set()
         """Where tensors of different lengths were paired, so that equal ones are a coincidence."""
         self._known = provenance.known
@@ -52,17 +52,14 @@ class Broadcasts(Probe):
         """Whether a table without history, such as a target, was ever marked in `_known`."""
 
     def after_call(self, call: Call) -> None:
-        inputs = call.inputs
-        if self._has_tables and call.outputs and self._follow_table(call):
+        inputs, function = call.inputs, call.function
+        if function not in _WATCHED or not call.outputs or call.in_backward:
             return
-        if len(inputs) < 2 or not call.outputs or call.function in _CARRYING:
+        is_table = self._has_tables and self._follow_table(call)
+        if is_table or len(inputs) < 2 or function in _CARRYING:
             return
-        if call.function not in _HIDING:
-            size = call.outputs[0].numel()
-            if size == inputs[0].numel() or size == inputs[1].numel():
-                return
-        if not call.in_backward and all(map(torch_private.is_plain, inputs)):
-            for first, second in combinations(inputs, 2):
+        if function in _HIDING or call.outputs[0].numel() not in map(Tensor.numel, inputs[:2]):
+            for first, second in combinations(filter(torch_private.is_plain, inputs), 2):
                 if _both_grow(first.shape, second.shape):
                     self._paired(call, first, second)
                     return
@@ -131,11 +128,8 @@ class Broadcasts(Probe):
 
 
 def _both_grow(first: torch.Size, second: torch.Size) -> bool:
-    if first == second:
-        return False
-    rank = max(len(first), len(second))
-    padded = ((1,) * (rank - len(shape)) + tuple(shape) for shape in (first, second))
-    sizes = list(zip(*padded, strict=True))
+    """Say whether each of two shapes is stretched to fit the other."""
+    sizes = list(zip_longest(first[::-1], second[::-1], fillvalue=1))
     return any(a == 1 < b for a, b in sizes) and any(b == 1 < a for a, b in sizes)
 
 
@@ -144,6 +138,6 @@ def _lengths(tensor: Tensor) -> list[int]:
 
 
 def _has_new_axis(tensor: Tensor) -> bool:
-    """Whether it is a view like `x[:, None]`. A linear layer's result can be a view too."""
+    """Say whether it is a view like `x[:, None]`. A linear layer's result can be a view too."""
     base = torch_private.view_base(tensor)
     return base is not None and base.shape.count(1) < tensor.shape.count(1)

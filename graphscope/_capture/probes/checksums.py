@@ -2,10 +2,6 @@
 
 import math
 
-from torch import Tensor
-
-from graphscope._capture import torch_private
-from graphscope._capture.devices import Readout, is_capturing
 from graphscope._data.column import Floats
 from graphscope._data.options import Options
 
@@ -17,19 +13,6 @@ def is_audited(options: Options, index: int) -> bool:
     """Checksums are too slow for every step, and these faults repeat in all of them."""
     count = (index - options.start) // options.every
     return options.gradients and options.selects(index) and count % _PERIOD < _AUDITED_STEPS
-
-
-def has_values(tensor: Tensor) -> bool:
-    return (
-        torch_private.has_memory(tensor)
-        and not (tensor.is_quantized or tensor.is_complex())
-        and tensor.numel() > 0
-        and not is_capturing()
-    )
-
-
-def read(readout: Readout[int]) -> dict[int, Floats]:
-    return {k: row for keys, rows in readout.read() for k, row in zip(keys, rows, strict=True)}
 
 
 def differ(first: Floats, second: Floats, tolerance: float) -> bool:

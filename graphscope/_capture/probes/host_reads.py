@@ -8,17 +8,13 @@ from torch import Tensor
 
 from graphscope._capture.events import Call, Probe
 from graphscope._capture.step_draft import StepDraft
-from graphscope._capture.torch_functions import call_name, functions
+from graphscope._capture.torch_functions import call_name, functions, functions_having
 from graphscope._data.location import Location
 from graphscope._data.step import HostRead, Step
 
-_READS = functions(
-    *("item", "tolist", "numpy", "cpu", "__array__", "__repr__", "__format__"),
-    *("__bool__", "__int__", "__float__", "__index__", "equal", "allclose", "is_nonzero"),
-    *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
-)
+_READS = functions_having("reads") | functions("__bool__", "__int__", "__float__", "__index__")
 _INDEXING = functions("__getitem__")
-_MOVES = functions("to", "cuda", "xpu", "type_as", "tensor", "as_tensor", "copy_")
+_MOVES = functions_having("moves")
 MAY_WAIT = _READS | _INDEXING | _MOVES
 
 
@@ -29,6 +25,7 @@ class _Reads(Counter[tuple[str, Location | None, bool]]):
 class HostReads(Probe):
     gives = "the calls that wait for a device"
     functions = MAY_WAIT
+    sees_data = True
 
     def after_call(self, call: Call) -> None:
         if call.draft and (read := host_read(call)):
@@ -54,6 +51,7 @@ def host_read(call: Call) -> str | None:
 
 
 def _blocking_copy(call: Call) -> str | None:
+    """Name the call if it copies between the host and a device, and waits for that."""
     target = next(iter(call.outputs), None)
     if target is None or target.is_meta or call.kwargs.get("non_blocking"):
         return None

@@ -130,11 +130,7 @@ class Leaks(Probe):
             self._site.stop()
 
     def _alive(self) -> list[tuple[Provenance, torch.Tensor]]:
-        return [
-            (origin, tensor)
-            for origin in self._known.values()
-            if origin.number and (tensor := origin()) is not None and tensor.requires_grad
-        ]
+        return [(o, t) for t, o in self._known.alive() if o.number and t.requires_grad]
 
     def _fact(self, series: _Series) -> Growth:
         chained = series is self._chain

@@ -3,36 +3,29 @@
 import torch
 from torch import Tensor
 
-from graphscope._capture.torch_functions import functions
+from graphscope._capture.events import Call
+from graphscope._capture.torch_functions import functions, functions_having
 from graphscope._data.facts import Way
 
-_FILLS = ("empty", "zeros", "ones", "full")
-# Their first tensor lends only its shape, dtype or device.
-TEMPLATES = functions(
-    *(f"{fill}_like" for fill in (*_FILLS, "rand", "randn", "randint")),
-    *(f"new_{fill}" for fill in (*_FILLS, "tensor")),
-    "new",
-)
-# Here the first tensor is the only one that lends its values.
-CONVERSIONS = functions("to", "type_as", "expand_as", "view_as", "reshape_as")
-COPIES = functions("tensor", "new_tensor", "as_tensor", "asarray")
-CONSTRUCTORS = COPIES | functions("full", "new_full", "full_like", "scalar_tensor", "__setitem__")
+TEMPLATES, CONVERSIONS = functions_having("template"), functions_having("converts")
 EXITS: dict[object, Way] = {
     **dict.fromkeys(functions("item", "tolist", "__float__", "__int__"), "number"),
     **dict.fromkeys(functions("numpy", "__array__"), "numpy"),
 }
-ALIASES: dict[object, Way] = {
-    **dict.fromkeys(functions("detach", "detach_"), "detach"),
-    **dict.fromkeys(functions("data"), "data"),
-}
+"""The calls by which values leave torch."""
+ALIASES = functions_having("aliases")
+SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 WAYS: dict[object, Way] = {
-    **ALIASES,
-    **dict.fromkeys(COPIES, "copy"),
+    **dict.fromkeys(ALIASES, "detach"),
+    **dict.fromkeys(functions("data"), "data"),
+    **dict.fromkeys(functions_having("copies"), "copy"),
     torch.autograd.grad: "grad",
 }
-# Given a mask, these make a constraint, zero or minus infinity, that was never meant to train.
-CONSTRAINTS = functions("log", "log_", "log2", "where", "masked_fill", "masked_fill_")
-DEEP_COPYING = functions("data", "__deepcopy__")
-DETACH_IN_PLACE = functions("detach_")
-SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
-SPECIAL = TEMPLATES | CONVERSIONS | DETACH_IN_PLACE | {*EXITS, SET_DATA, torch.tensor}
+"""The calls that drop history on purpose."""
+
+
+def lenders(call: Call) -> list[Tensor]:
+    """Return the inputs that lend a call their values, and not only a shape, dtype or device."""
+    if call.function in TEMPLATES:
+        return call.inputs[1:]
+    return call.inputs[:1] if call.function in CONVERSIONS else call.inputs

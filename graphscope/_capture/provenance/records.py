@@ -5,8 +5,7 @@ Sets of parameters and of cuts are bit masks, so that following a call takes a f
 
 from collections.abc import Iterator
 
-import torch
-
+from graphscope._capture.tensors import Records
 from graphscope._capture.torch_private import TensorRef
 from graphscope._data.facts import Pairing
 from graphscope._data.location import Location
@@ -16,23 +15,25 @@ ANONYMOUS = 1
 UNSEEN = 2
 """The bit of history that we did not see being made, as under `vmap` or `as_subclass`."""
 
+# A leak shows long before so many tensors with old history are alive.
 _MOST_SURVIVORS = 4096
+# Going through so many records takes less time than a small step.
 _FEW_SURVIVORS = 256
 
 
 class Provenance(TensorRef):
-    """The defaults are class attributes, so that a call sets only what it knows."""
+    """Where one tensor came from. Defaults are class attributes, so a call sets what it knows."""
 
     parameters = 0
     """The leaves that a gradient would reach from here."""
     cuts = 0
     """The cuts that its values came through."""
     shaping = 0
-    """Those of `cuts` that influence a gradient. The rest were only added on."""
+    """The part of `cuts` that influences a gradient. The rest were only added on."""
     step = 0
     """When it was made. Each `autograd.grad` that frees its graph counts as a step here too."""
     number = 0
-    """Of the first node that its call made, counted from 1; 0 if it has no history."""
+    """The number of the first node that its call made, counted from 1; 0 if it has no history."""
     location: Location | None = None
     span = 0
     """How many steps back its history goes."""
@@ -41,6 +42,7 @@ class Provenance(TensorRef):
     twins: tuple[int, ...] = ()
     """The numbers of the tensors that it holds detached, as `(y - x).detach()` holds x."""
     subtracted = 0
+    """For a difference, the number of what was taken away."""
     alias_of = 0
     """The parameter whose memory this is, through `.data` or `detach()`."""
     original: "Provenance | None" = None
@@ -48,52 +50,56 @@ class Provenance(TensorRef):
     pairing: Pairing | None = None
     """The broadcast that made it a table of all pairs, if it has no history that would show it."""
     is_leaf_record = False
+    """Whether it is a leaf with a bit of its own."""
+    is_gradient = False
+    """Whether it is some leaf's `.grad`, or was computed from one."""
+
+    @property
+    def is_plain_data(self) -> bool:
+        """Whether it owes nothing to a parameter or a gradient, and no probe is following it."""
+        return not (
+            self.parameters or self.cuts or self.alias_of or self.is_gradient or self.pairing
+        )
 
 
-class Provenances(dict[int, Provenance]):
-    """By the id of the tensor. An entry whose tensor has died may linger until `sweep`."""
+class Provenances(Records[Provenance]):
+    """The column of provenances in the table of tensors."""
 
-    _swept_size = _survivors = 0
+    _started = _survivors = 0
+
+    def __init__(self) -> None:
+        super().__init__(Provenance)
 
     @property
     def is_due(self) -> bool:
-        """Going through them all must cost no more than making the new ones did, even in a leak."""
-        grown = len(self) - self._swept_size
-        return self._survivors <= _FEW_SURVIVORS or 16 * grown >= self._survivors
+        """Whether a sweep costs no more than making the new records did, even in a leak."""
+        return self._survivors <= max(_FEW_SURVIVORS, 16 * self._started)
 
     @property
     def is_swept(self) -> bool:
-        return len(self) == self._swept_size
+        return not self._started
 
-    def of(self, tensor: torch.Tensor) -> Provenance | None:
-        origin = self.get(id(tensor))
-        return origin if origin is not None and origin() is tensor else None
-
-    def start(self, tensor: torch.Tensor, step: int) -> Provenance:
-        origin = self[id(tensor)] = Provenance(tensor)
+    def start(self, tensor: object, step: int = 0) -> Provenance:
+        origin = Records.start(self, tensor)
         origin.step = step
+        self._started += 1
         return origin
 
     def sweep(self, step: int) -> None:
-        """Forget the dead, and the constants that are no longer recent."""
-        room = _MOST_SURVIVORS
-        for key, origin in list(self.items()):
-            if origin() is None:
-                keep = False
-            elif origin.is_leaf_record or (
-                origin.step >= step - 1 and (origin.parameters or origin.cuts)
-            ):
-                keep = True
+        """Forget the constants, and the cuts that are no longer recent, as in a replay buffer."""
+        self._started = self._survivors = 0
+        for key, origin in [*self.items()]:
+            is_recent = origin.step >= step - 1 and (origin.parameters or origin.cuts)
+            if origin.is_leaf_record or is_recent:
+                continue
+            if origin.parameters and self._survivors < _MOST_SURVIVORS:
+                self._survivors += 1
             else:
-                room -= 1
-                keep = bool(origin.parameters) and room > 0
-            if not keep:
-                del self[key]
-        self._swept_size, self._survivors = len(self), _MOST_SURVIVORS - max(room, 0)
+                self.pop(key, None)
 
 
 def bits(mask: int) -> Iterator[int]:
-    """The positions of the set bits."""
+    """Yield the positions of the set bits, lowest first."""
     while mask:
         lowest = mask & -mask
         yield lowest.bit_length() - 1

@@ -16,11 +16,17 @@ from graphscope._capture.provenance.host_values import HostValues
 from graphscope._capture.provenance.parameters import ParameterTable
 from graphscope._capture.provenance.records import ANONYMOUS, UNSEEN, Provenance, Provenances
 from graphscope._capture.step_draft import StepDraft
-from graphscope._capture.torch_functions import call_name
+from graphscope._capture.torch_functions import call_name, functions, functions_having
 from graphscope._data.facts import Fact, TensorCopy, Way
 from graphscope._data.location import Location
 
 _HOST_VALUES = (float, np.ndarray, np.floating)
+_BUILDERS = functions_having("builds")
+_DETACH_IN_PLACE = Tensor.detach_, torch.detach_
+_DEEP_COPYING = functions("data", "__deepcopy__")
+# Given a mask, these make a constraint, zero or minus infinity, that was never meant to train.
+_CONSTRAINTS = functions_having("logarithm") | functions("where", "masked_fill", "masked_fill_")
+_SPECIAL = {*op_tables.EXITS, *_DETACH_IN_PLACE, op_tables.SET_DATA, torch.tensor}
 
 
 @dataclass(slots=True)
@@ -37,13 +43,13 @@ class _Sources:
 
 
 class ProvenanceTracker(Probe):
-    """Other probes may read `known`, `parameters` and `step`."""
+    """Keeps each tensor's provenance. Other probes may read `known`, `parameters` and `step`."""
 
     gives = "findings about lost gradients and unused parameters"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.known = Provenances()
+        self.known = context.tensors.column(Provenances())
         self.parameters = ParameterTable(self.known, context.names)
         self.step = -1
         """Each `autograd.grad` that frees its graph counts as a step here too."""
@@ -70,6 +76,19 @@ class ProvenanceTracker(Probe):
         return not any(o.is_leaf_record for o in origins) and any(
             o.number or o.cuts for o in origins
         )
+
+    def are_plain_data(self, tensors: list[Tensor]) -> bool:
+        """Say whether a call on these can touch no graph, parameter, gradient or cut."""
+        for tensor in tensors:
+            if type(tensor) is not Tensor or tensor.requires_grad:
+                return False
+            if (origin := self.known.get(id(tensor))) and not origin.is_plain_data:
+                return False
+        return not self._host_values.pending
+
+    def meet(self, tensor: Tensor) -> Provenance:
+        """Note a tensor that torch has made, so that it is not taken for one from NumPy."""
+        return self.known.get(id(tensor)) or self.known.start(tensor, self.step)
 
     # Events
 
@@ -192,8 +211,8 @@ class ProvenanceTracker(Probe):
     # Following a call
 
     def _origin(self, tensor: Tensor, location: Location | None) -> Provenance:
-        origin = self.known.get(id(tensor))
-        if origin is not None and origin() is tensor:
+        """Return a tensor's provenance, or start one for a tensor whose making was not seen."""
+        if origin := self.known.of(tensor):
             return origin
         if isinstance(tensor, nn.Parameter):
             return self.parameters.enrol(tensor)
@@ -203,16 +222,14 @@ class ProvenanceTracker(Probe):
         return origin
 
     def _follow(self, call: Call, outputs: Sequence[Tensor]) -> None:
-        number = call.number
-        function, inputs = call.function, call.inputs
-        is_special = function in op_tables.SPECIAL
-        if is_special:
-            inputs = inputs[1:] if function in op_tables.TEMPLATES else inputs
-            inputs = inputs[:1] if function in op_tables.CONVERSIONS else inputs
-        sources = self._sources(inputs, call.location)
+        """Pass what is known about a call's inputs on to its outputs."""
+        number, function = call.number, call.function
+        sources = self._sources(op_tables.lenders(call), call.location)
         # A tensor-like object can stand where these expect a tensor.
-        if is_special and inputs and self._follow_special(call, sources):
-            return
+        if function in _SPECIAL and sources.origins:
+            self._follow_special(call, sources)
+            if function in op_tables.EXITS:
+                return
         if sources.live & ~self.parameters.used and (number is not None or self._training):
             # A module that runs unseen is given all its parameters, whichever of them it uses.
             self.parameters.use(sources.live, None if call.region == "module" else call.location)
@@ -220,20 +237,15 @@ class ProvenanceTracker(Probe):
             sources.from_numbers = self._from_python(call)
             sources.cuts |= sources.from_numbers
         for output in outputs:
-            earlier = self.known.of(output)
-            if earlier is not None and earlier.original is not None and call.written:
+            earlier = self.known.get(id(output))
+            if earlier and earlier.original and call.written:
                 self._write_through_alias(earlier.original, sources, call.location)
-            if earlier is not None and (earlier.is_leaf_record or earlier.alias_of):
+            if earlier and (earlier.is_leaf_record or earlier.alias_of):
                 if call.written:
                     self._write_parameter(earlier, sources, call.location)
             elif number is not None and output.requires_grad:
                 self._with_history(output, call, sources, earlier).number = number + 1
-            elif (
-                earlier is None
-                or call.written
-                or call.region
-                or function in op_tables.DETACH_IN_PLACE
-            ):
+            elif not earlier or call.written or call.region or function in _DETACH_IN_PLACE:
                 self._without_history(output, call, sources, earlier)
 
     def _rewrap(
@@ -247,7 +259,7 @@ class ProvenanceTracker(Probe):
             leaf.cuts |= self._log.bit(RawCut("rewrap", call, (location,), live))
 
     def _history_of(self, tensor: Tensor, origin: Provenance) -> int:
-        """The leaves behind a tensor that requires grad, although we saw no node made for it."""
+        """Return the leaves behind a tensor that requires grad, but for which we saw no node."""
         if torch_private.is_leaf(tensor):
             return self.parameters.enrol(tensor).parameters
         # An unseen custom Function computed it under no_grad, and then gave it its history.
@@ -256,15 +268,12 @@ class ProvenanceTracker(Probe):
         return origin.parameters
 
     def _sources(self, inputs: list[Tensor], location: Location | None) -> _Sources:
-        """The hottest loop of the forward pass, so the usual case of `_origin` is repeated here."""
+        """Join the provenances of a call's inputs. It is the hottest loop of the forward pass."""
         known, origins = self.known.get, []
         live = cuts = span = 0
         joined_at = None
         for tensor in inputs:
-            origin = known(id(tensor))
-            if origin is None or origin() is not tensor:
-                origin = self._origin(tensor, location)
-            origins.append(origin)
+            origins.append(origin := known(id(tensor)) or self._origin(tensor, location))
             if tensor.requires_grad:
                 live |= origin.parameters or self._history_of(tensor, origin)
                 if origin.number:
@@ -275,20 +284,19 @@ class ProvenanceTracker(Probe):
             cuts |= origin.cuts
         return _Sources(origins, live, cuts, span, joined_at)
 
-    def _follow_special(self, call: Call, sources: _Sources) -> bool:
-        """Returns whether the call is dealt with."""
-        function = call.function
-        if function in op_tables.DETACH_IN_PLACE and not sources.origins[0].is_leaf_record:
-            sources.live = sources.origins[0].parameters
-        elif function is torch.tensor and call.location and _is_given_a_tensor(call):
-            self._copies[call.location] = None
-        elif function in op_tables.EXITS:
+    def _follow_special(self, call: Call, sources: _Sources) -> None:
+        function, first = call.function, sources.origins[0]
+        if function in op_tables.EXITS:
             self._leave_torch(call, sources)
-        elif function == op_tables.SET_DATA and sources.origins[0].is_leaf_record:
-            self._write_parameter(sources.origins[0], sources, call.location)
-        elif function == op_tables.SET_DATA and not sources.origins[0].number:
-            self._write_through_alias(sources.origins[0], sources, call.location)
-        return function in op_tables.EXITS
+        elif function is torch.tensor:
+            if call.location and _is_given_a_tensor(call):
+                self._copies[call.location] = None
+        elif function in _DETACH_IN_PLACE:
+            sources.live = sources.live if first.is_leaf_record else first.parameters
+        elif first.is_leaf_record:  # What is left is `first.data = other`.
+            self._write_parameter(first, sources, call.location)
+        elif not first.number:
+            self._write_through_alias(first, sources, call.location)
 
     def _with_history(
         self, output: Tensor, call: Call, sources: _Sources, earlier: Provenance | None
@@ -323,14 +331,13 @@ class ProvenanceTracker(Probe):
     ) -> None:
         origin = self.known.start(output, self.step)
         origin.cuts = sources.cuts | (self._cut(call, output, sources.live) if sources.live else 0)
+        origin.is_gradient = any(source.is_gradient for source in sources.origins)
         if earlier is not None:
             origin.cuts |= earlier.cuts
             origin.original = earlier.original
-            if (
-                call.written and output.requires_grad
-            ):  # Written under no_grad, it keeps its history.
+            if call.written and output.requires_grad:  # Under no_grad, it keeps its history.
                 origin.parameters, origin.shaping = earlier.parameters, origin.cuts
-        if call.function in op_tables.CONSTRAINTS:
+        if call.function in _CONSTRAINTS:
             self._log.saw_constraint(origin.cuts)
         elif call.function in op_tables.ALIASES and sources.origins:
             source = sources.origins[0]
@@ -344,6 +351,7 @@ class ProvenanceTracker(Probe):
             loss_terms.note_sum(origin, call, sources.origins)
 
     def _cut(self, call: Call, output: Tensor, live: int) -> int:
+        """Return the bit for a call whose output has lost the history of these leaves."""
         if self._functions:
             call = self._functions[0]
         way, name = self._way(call, output), call_name(call.function)
@@ -362,13 +370,14 @@ class ProvenanceTracker(Probe):
             return "function"
         if function in op_tables.ALIASES and self._lines.is_inside("state_dict"):
             return "state_dict"
-        if function in op_tables.DEEP_COPYING and self._lines.is_inside("deepcopy"):
+        if function in _DEEP_COPYING and self._lines.is_inside("deepcopy"):
             return "deepcopy"
         if function in op_tables.WAYS:
             return op_tables.WAYS[function]
         return "other" if output.is_floating_point() or output.is_complex() else "integer"
 
     def _leave_torch(self, call: Call, sources: _Sources) -> None:
+        """Note a number or an array that was computed from parameters, in case it comes back."""
         live, cuts, source = sources.live, sources.cuts, sources.origins[0]
         parameters = live | self._log.parameters_behind(cuts)
         if parameters > ANONYMOUS and not self._functions:
@@ -378,8 +387,8 @@ class ProvenanceTracker(Probe):
             self._host_values.leave(cut, call.result, source.number or next(iter(source.twins), 0))
 
     def _from_python(self, call: Call) -> int:
-        """The cuts behind the Python values among a call's arguments."""
-        builds = call.function in op_tables.CONSTRUCTORS
+        """Return the cuts behind the Python values among a call's arguments."""
+        builds = call.function in _BUILDERS
         cuts = 0
         for value in (
             call.args if call.kwargs and not builds else (*call.args, *call.kwargs.values())

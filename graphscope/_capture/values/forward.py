@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from graphscope._capture import torch_private
@@ -20,10 +19,17 @@ from graphscope._capture.events import Call, Context, ModuleCall, Probe
 from graphscope._capture.graph.names import ModuleName
 from graphscope._capture.graph.walk import unobserved
 from graphscope._capture.progress import Batch, Epoch
-from graphscope._capture.provenance.op_tables import CONVERSIONS, SET_DATA, TEMPLATES
+from graphscope._capture.provenance.op_tables import SET_DATA, lenders
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import Sums, free_tables, holds_same_elements, sums_of
-from graphscope._capture.torch_functions import call_name, functions, tensors_in
+from graphscope._capture.tensors import ByStorage, ByTensor, Records
+from graphscope._capture.torch_functions import (
+    call_name,
+    functions,
+    functions_having,
+    spelled_arguments,
+    tensors_in,
+)
 from graphscope._capture.torch_private import AutogradNode, TensorRef
 from graphscope._capture.values.handover import Handover
 from graphscope._capture.values.log import Entry, Log
@@ -42,21 +48,12 @@ _SHOWN_SAMPLES = 4
 _REGION = "graphscope_entry"
 
 _PRODUCT = re.compile("matmul|mm_?$|linear|einsum|attention|tensordot|@")
-_EMPTY = functions("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided")
+_EMPTY, _RANDOM = functions_having("unfilled"), functions_having("random")
 _GET_ITEM = functions("__getitem__")
-_LOOK_UPS = _GET_ITEM | functions("index_select", "gather", "narrow", "select")
+_LOOK_UPS = functions_having("indexes")
 _SET_ITEM = functions("__setitem__", "index_copy_", "index_put_")
 _GRAD = functions("grad") | {Tensor.grad.__set__}  # type: ignore[union-attr]
-_OVERWRITES = functions(*("copy_", "fill_", "zero_", "normal_", "uniform_", "random_")) | {SET_DATA}
-_OVERWRITES |= {nn.init.uniform_, nn.init.normal_, nn.init.constant_, nn.init.kaiming_uniform_}
-_RANDOM = functions(
-    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal"),
-    *("bernoulli", "multinomial", "poisson", "dropout", "lstm", "gru", "rnn_tanh", "rnn_relu"),
-    *("normal_", "uniform_", "random_", "bernoulli_", "exponential_"),
-)
-_RANDOM |= {nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_, functional.gumbel_softmax}
-_RANDOM |= {getattr(functional, f"dropout{suffix}") for suffix in ("", "1d", "2d", "3d")}
-_RANDOM |= {functional.scaled_dot_product_attention, functional.multi_head_attention_forward}
+_OVERWRITES = {SET_DATA, *(f for f in functions_having("overwrites") if f.__name__[-1] == "_")}
 
 
 class Known(TensorRef):
@@ -83,11 +80,14 @@ class ForwardValues(Probe):
         """By the sequence number of a call's first node, the entries of its outputs."""
         self._is_skipped = False
         self._named_until = -1
-        self._known: dict[int, Known] = {}
-        self._last_write: dict[int, int] = {}
-        """By storage. A write through `.data` does not show in the tensor's version."""
-        self._buffers: dict[int, tuple[TensorRef, ModuleName, str]] = {}
-        self._last_use: dict[int, Entry] = {}
+        column = context.tensors.column
+        self._known: Records[Known] = column(Records(Known))
+        self.known = self._known.of
+        self._last_write: ByStorage[int] = column(ByStorage())
+        """A write through `.data` does not show in the tensor's version."""
+        self._buffers: ByTensor[tuple[ModuleName, str]] = column(ByTensor())
+        self._last_use: ByTensor[Entry] = column(ByTensor())
+        """The latest call that read each buffer."""
         self._started: dict[int, tuple[tuple[int, ...], int]] = {}
         self._latest_region: Entry | None = None
         self._hooks = ExitStack()
@@ -118,19 +118,11 @@ class ForwardValues(Probe):
         """Add an entry that later readers of the tensor will refer to."""
         return self._note(tensor, self.add(entry, tensor, sums), entry.role, sums).number
 
-    def known(self, tensor: Tensor) -> Known | None:
-        known = self._known.get(id(tensor))
-        return known if known is not None and known() is tensor else None
-
     def current(self, tensor: Tensor) -> Known | None:
         """Return the tensor's latest entry, unless the tensor has been written since."""
         known = self.known(tensor)
-        is_current = (
-            known is not None
-            and known.version == _version(tensor)
-            and self._last_write.get(_storage(tensor), -1) <= known.number
-        )
-        return known if is_current else None
+        is_same = known and known.version == _version(tensor)
+        return known if known and is_same and not self._later_write(tensor, known) else None
 
     def measure(self, tensor: Tensor, totals: Tensor | None = None) -> Sums | None:
         """Take the tensor's sums. If torch cannot read it, the step gets a note that says so."""
@@ -147,14 +139,12 @@ class ForwardValues(Probe):
         """Return the numbers of the tensor's last entry, and of any later write to its storage."""
         if (known := self.known(tensor)) is None:
             return ()
-        write = self._last_write.get(_storage(tensor), -1)
-        return (known.number,) * (known.number >= 0) + (write,) * (write > known.number)
+        return (known.number,) * (known.number >= 0) + self._later_write(tensor, known)
 
     def name(self, tensor: Tensor) -> tuple[ModuleName, str] | None:
-        if parameter := self.context.names.parameter(tensor):
-            return parameter.owner, parameter.attribute
-        buffer = self._buffers.get(id(tensor))
-        return buffer[1:] if buffer and buffer[0]() is tensor else None
+        """Return the module and the attribute that hold a weight or a buffer."""
+        parameter = self.context.names.parameter(tensor)
+        return (parameter.owner, parameter.attribute) if parameter else self._buffers.get(tensor)
 
     def about(self, weight: Tensor) -> Entry:
         """Start an entry for a weight's gradient or update."""
@@ -162,8 +152,12 @@ class ForwardValues(Probe):
         number = -1 if known is None else known.number
         return Entry("weight", None, None, name and name[0], name=name, of=number)
 
+    def _later_write(self, tensor: Tensor, known: Known) -> tuple[int, ...]:
+        write = self._last_write.get(tensor)
+        return () if write is None or write <= known.number else (write,)
+
     def _note(self, tensor: Tensor, number: int, role: Role, sums: Sums | None) -> Known:
-        known = self._known[id(tensor)] = Known(tensor)
+        known = self._known.start(tensor)
         known.number, known.role, known.sums, known.version = number, role, sums, _version(tensor)
         return known
 
@@ -176,7 +170,7 @@ class ForwardValues(Probe):
         if module is not None or torch.is_grad_enabled():
             if issubclass(type(tensor), nn.Parameter):
                 role = "weight"
-            elif id(tensor) in self._buffers and self.name(tensor):
+            elif tensor in self._buffers:
                 role = "buffer"
         if known and (role == "data" or self._is_listed(known, role, module)):
             return known.number
@@ -185,8 +179,7 @@ class ForwardValues(Probe):
         if role == "weight" and module is not None and not self.name(tensor):
             self._look_for_names()
         entry.name = self.name(tensor)
-        if role == "data" and entry.inputs and entry.inputs[-1] >= self.log.first:
-            writer = self.log.entries[entry.inputs[-1] - self.log.first]
+        if role == "data" and entry.inputs and (writer := self.log.get(entry.inputs[-1])):
             entry = replace(writer, role="output", inputs=entry.inputs, draw=0, of=-1, node=-1)
         if role == "data" and call.function in _LOOK_UPS and tensor.numel() > _LARGE_TABLE:
             return self._remember_unmeasured(entry, tensor)
@@ -199,9 +192,9 @@ class ForwardValues(Probe):
         return number
 
     def _is_listed(self, known: Known, role: Role, module: ModuleName | None) -> bool:
-        """Whether this step lists the tensor already. A use outside any module gave it no name."""
-        row = known.number - self.log.first
-        return known.role == role and row >= 0 and bool(not module or self.log.entries[row].module)
+        """Say whether this step lists the tensor. A use outside any module gave it no name."""
+        entry = self.log.get(known.number)
+        return bool(entry and known.role == role and (entry.module or not module))
 
     def _look_for_names(self) -> None:
         if self._named_until != self.context.names.adopted:
@@ -220,11 +213,9 @@ class ForwardValues(Probe):
         with unobserved():
             if self._only_moves_weight(call):
                 return
-            inputs = call.inputs
+            inputs = lenders(call)
             earlier: tuple[int, ...] = ()
-            if call.function in CONVERSIONS:
-                inputs = inputs[:1]
-            elif call.function in TEMPLATES or call.function in _OVERWRITES:
+            if call.function in _OVERWRITES:
                 inputs = inputs[1:]
             elif call.function in _SET_ITEM or self._slices_unfilled(call):
                 inputs, earlier = inputs[1:], self.origins(inputs[0])
@@ -239,27 +230,26 @@ class ForwardValues(Probe):
             return
         inputs, state = started
         entry = Entry("output", call_name(call.function), call.location, call.labels.module, inputs)
-        entry.arguments = "" if call.region == "module" else _arguments(call)
+        if call.region != "module":
+            entry.arguments = spelled_arguments(call.args, call.kwargs)
         entry.in_backward, entry.opaque = call.in_backward, call.region is not None
         entry.draw = state if state and state != _random_state(call) else 0
-        outputs = call.outputs
-        if call.region and self._latest_region:
-            with unobserved():
-                outputs = [t for t in outputs if not self._add_region_output(t, None)]
-            entry.inputs += self._latest_region.inputs
-        first = self.log.end
         with unobserved():
-            written = call.inputs[:1] if call.function == SET_DATA else call.written
-            for tensor in {id(tensor): tensor for tensor in (*written, *outputs)}.values():
-                if any(tensor is other for other in written):
+            outputs = call.outputs
+            if call.region and self._latest_region:
+                outputs = [t for t in outputs if not self._add_region_output(t, None)]
+                entry.inputs += self._latest_region.inputs
+            first = self.log.end
+            written = _by_id(call.inputs[:1] if call.function == SET_DATA else call.written)
+            for key, tensor in (written | _by_id(outputs)).items():
+                if key in written:
                     self._add_write(replace(entry), tensor, call)
-                elif call.region or not any(tensor is other for other in call.inputs):
+                elif call.region or key not in map(id, call.inputs):
                     self._add_output(replace(entry), tensor, call)
             if call.function is torch.autograd.grad and not call.in_backward:
                 self._add_results(call.outputs, entry)
-            for tensor in call.inputs:
-                if id(tensor) in self._buffers:
-                    self._last_use[id(tensor)] = entry
+            for buffer in filter(self._buffers.__contains__, call.inputs):
+                self._last_use[buffer] = entry
         if call.number is not None:
             self.made_by_call.setdefault(call.number, list(range(first, self.log.end)))
         elif self.log.end > first and self._is_in_unseen_function():
@@ -273,8 +263,7 @@ class ForwardValues(Probe):
     def _stand_in_for_function(self, call: Call, numbers: range) -> None:
         """Take the latest call inside a custom Function for the Function, which cuts nothing."""
         self.made_by_call[call.first_number - 1] = [*numbers]
-        for number in numbers:
-            entry = self.log.entries[number - self.log.first]
+        for entry in self.log.entries[-len(numbers) :]:
             entry.cut, entry.opaque = False, True
 
     def _add_output(self, entry: Entry, tensor: Tensor, call: Call) -> None:
@@ -282,8 +271,7 @@ class ForwardValues(Probe):
             self._note(tensor, -1, "data", None)
             return
         if is_functional_collective(call.function):
-            self.remember(entry, tensor, None)
-            self._known[id(tensor)].version = None
+            self._remember_unmeasured(entry, tensor)
             return
         if Handover.active:
             Handover.active.exchange(self.log.end, tensor, call.inputs)
@@ -303,7 +291,7 @@ class ForwardValues(Probe):
             number = self._remember_unmeasured(entry, tensor)
         else:
             number = self.remember(entry, tensor, self.measure(tensor))
-        self._last_write[_storage(tensor)] = number
+        self._last_write[tensor] = number
 
     def _only_moves_weight(self, call: Call) -> bool:
         """Whether `Module.to` is setting a weight's data to the same values, which is no write."""
@@ -340,7 +328,7 @@ class ForwardValues(Probe):
             for tensor in written:
                 entry = Entry("output", kind, self.context.lines.here(), labels.module, inputs)
                 entry.in_backward = torch_private.running_node() is not None
-                self._last_write[_storage(tensor)] = self._remember_unmeasured(entry, tensor)
+                self._last_write[tensor] = self._remember_unmeasured(entry, tensor)
 
     def batch_loaded(self, epoch: Epoch, batch: Batch) -> None:
         """Log a batch as the output of its loader, whose own calls are not followed."""
@@ -367,8 +355,8 @@ class ForwardValues(Probe):
             numbers = tuple(n for tensor in inputs if (n := self._read(tensor, call)) >= 0)
         for tensor in inputs:  # Weights can be read before their modules are known.
             known = self.known(tensor)
-            if known and known.role == "weight" and known.number >= self.log.first:
-                self.log.entries[known.number - self.log.first].name = self.name(tensor)
+            if known and known.role == "weight" and (weight := self.log.get(known.number)):
+                weight.name = self.name(tensor)
         span = " … ".join(dict.fromkeys(str(line) for line in (lines[0], lines[-1]) if line))
         entry = Entry("output", "compiled region", lines[0], module, numbers, span, opaque=True)
         entry.in_backward = torch_private.running_node() is not None
@@ -405,7 +393,7 @@ class ForwardValues(Probe):
 
     def before_module(self, call: ModuleCall) -> None:
         for attribute, buffer in torch_private.own_buffers(call.module):
-            self._buffers[id(buffer)] = TensorRef(buffer), call.name, attribute
+            self._buffers[buffer] = call.name, attribute
 
     def after_module(self, call: ModuleCall) -> None:
         buffers = torch_private.own_buffers(call.module)
@@ -419,13 +407,13 @@ class ForwardValues(Probe):
                 self._add_results(tensors_in(call.result), like)
 
     def _add_state(self, buffer: Tensor, call: ModuleCall, attribute: str) -> None:
-        if (known := self.known(buffer)) is None or known.number < self.log.first:
+        """Log a buffer as a module leaves it, if this step has used it."""
+        if (known := self.known(buffer)) is None or not (latest := self.log.get(known.number)):
             return
-        is_small = buffer.numel() <= _SMALL_BUFFER
-        if is_small or known.role != "buffer" or not self.current(buffer):
-            use = self._last_use.pop(id(buffer), None) or self.log.entries[-1]
-            if known.role == "output":
-                use = self.log.entries[known.number - self.log.first]
+        if buffer.numel() <= _SMALL_BUFFER or known.role != "buffer" or not self.current(buffer):
+            reader = self._last_use.get(buffer) or self.log.entries[-1]
+            self._last_use.discard(buffer)
+            use = latest if known.role == "output" else reader
             entry = Entry("state", use.op, use.location, call.name, use.inputs, use.arguments)
             entry.name, entry.in_backward = (call.name, attribute), call.in_backward
             self.remember(entry, buffer, self.measure(buffer))
@@ -445,11 +433,6 @@ class ForwardValues(Probe):
         self.made_by_call.clear()
         self._latest_region = None
         self._last_use.clear()
-        alive = [(tensor, ref) for ref in self._known.values() if (tensor := ref()) is not None]
-        self._known = {id(tensor): known for tensor, known in alive}
-        storages = {_storage(tensor) for tensor, _ in alive}
-        self._last_write = {key: n for key, n in self._last_write.items() if key in storages}
-        self._buffers = {key: held for key, held in self._buffers.items() if held[0]() is not None}
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
         if not device_is_done:
@@ -486,31 +469,14 @@ def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else torch_private.version(tensor)
 
 
-def _storage(tensor: Tensor) -> int:
-    return torch_private.storage_id(tensor) if torch_private.is_plain(tensor) else id(tensor)
+def _by_id(tensors: Sequence[Tensor]) -> dict[int, Tensor]:
+    return {id(tensor): tensor for tensor in tensors}
 
 
 def _random_state(call: Call) -> int:
+    """Return a checksum of the generator that a call draws from, or 0 if it is on a device."""
     generator = call.kwargs.get("generator") or torch.default_generator
     if generator.device.type != "cpu":
         return 0
     with torch_private.as_plain_arithmetic(), torch_private.unprofiled():
         return zlib.crc32(generator.get_state().numpy().data) + 1
-
-
-def _arguments(call: Call) -> str:
-    named = [(None, value) for value in call.args] + sorted(call.kwargs.items())
-    texts = ((name, spelled(value)) for name, value in named)
-    return ", ".join(f"{name}={text}" if name else text for name, text in texts if text)
-
-
-def spelled(value: Any) -> str:
-    """Spell an argument. Tensors give "", as does whatever could be data or run the user's code."""
-    kind = type(value)
-    if kind in (int, float, bool, torch.dtype) or (kind is str and len(value) < 40):
-        return repr(value)
-    if kind is slice:
-        return ":".join(map(spelled, (value.start, value.stop, value.step))).removesuffix(":")
-    if kind in (tuple, torch.Size) and len(value) <= 8:
-        return f"({', '.join(parts)})" if any(parts := list(map(spelled, value))) else ""
-    return ""

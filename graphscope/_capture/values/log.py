@@ -1,12 +1,17 @@
 """The entries of one step while they are collected, and their conversion to columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from graphscope._capture.devices import Marks, Readout
 from graphscope._capture.graph.names import ModuleName
+from graphscope._capture.graph.node_facts import dtype_name
 from graphscope._capture.sums import Sums
 from graphscope._data.column import Column
 from graphscope._data.location import Location
@@ -37,6 +42,8 @@ class Entry:
 
 
 class Log:
+    """The entries of one step. Their numbers count on from `first`, through the whole run."""
+
     def __init__(self, first: int = 0) -> None:
         self.first = first
         self.entries: list[Entry] = []
@@ -49,8 +56,12 @@ class Log:
     def end(self) -> int:
         return self.first + len(self.entries)
 
+    def get(self, number: int) -> Entry | None:
+        """Return the entry of this number, unless it belongs to an earlier step."""
+        return self.entries[number - self.first] if number >= self.first else None
+
     def add(self, entry: Entry, sums: Sums | None) -> int:
-        """Returns its number."""
+        """Append an entry, and return its number."""
         if sums is not None:
             self._totals.add(len(self.entries), sums.totals)
             self._projections.add(len(self.entries), sums.projections)
@@ -69,27 +80,15 @@ class Log:
             sums[rows, :TOTALS], measured[rows] = totals, True
         for rows, projections in self._projections.read():
             sums[rows, TOTALS:] = projections
+        fields: dict[str, Any] = {
+            name: make(list(map(attrgetter(name), entries)))
+            for names, make in _COLUMNS.items()
+            for name in names.split()
+        }
         return Values(
+            **fields,
             first=self.first,
-            role=Column.of([e.role for e in entries]),
-            op=Column.of([e.op for e in entries]),
-            arguments=Column.of([e.arguments for e in entries]),
-            name=Column.of([e.name for e in entries]).map(_path),
-            module=Column.of([e.module for e in entries]).map(lambda m: m.path if m else None),
-            location=Column.of([e.location for e in entries]),
-            shape=Column.of([e.shape for e in entries]),
-            dtype=Column.of([e.dtype for e in entries]).map(
-                lambda dtype: str(dtype).removeprefix("torch.")
-            ),
-            placement=Column.of([e.placement for e in entries]),
             measured=measured,
-            in_backward=np.array([e.in_backward for e in entries], bool),
-            opaque=np.array([e.opaque for e in entries], bool),
-            cut=np.array([e.cut for e in entries], bool),
-            update=np.array([e.update for e in entries], np.int64),
-            of=np.array([e.of for e in entries], np.int64),
-            node=np.array([e.node for e in entries], np.int64),
-            draw=np.array([e.draw for e in entries], np.int64),
             sums=sums,
             source=np.fromiter(chain.from_iterable(e.inputs for e in entries), np.int64),
             target=np.repeat(np.arange(len(entries)), [len(e.inputs) for e in entries] or 0),
@@ -98,3 +97,14 @@ class Log:
 
 def _path(name: tuple[ModuleName, str] | None) -> str | None:
     return None if name is None else f"{name[0].path}.{name[1]}".removeprefix(".")
+
+
+# How the fields of entries become those of `Values`.
+_COLUMNS: dict[str, Callable[[list[Any]], object]] = {
+    "role op arguments location shape placement": Column.of,
+    "name": lambda names: Column.of(names).map(_path),
+    "module": lambda modules: Column.of(modules).map(lambda module: module and module.path),
+    "dtype": lambda dtypes: Column.of(dtypes).map(dtype_name),
+    "in_backward opaque cut": partial(np.array, dtype=bool),
+    "update of node draw": partial(np.array, dtype=np.int64),
+}

@@ -15,7 +15,8 @@ from graphscope._capture.distributed import local_part
 from graphscope._capture.events import Context, Probe
 from graphscope._capture.provenance.optimizers import groups_of, held_by
 from graphscope._capture.sums import divided, estimated_sums, picks, sums_of
-from graphscope._capture.values.forward import ForwardValues, spelled
+from graphscope._capture.torch_functions import spelled
+from graphscope._capture.values.forward import ForwardValues
 from graphscope._capture.values.log import Entry
 from graphscope._data.options import Options
 from graphscope._data.values import HAS_STATE, SCHEDULER, WHOLE_UPDATE

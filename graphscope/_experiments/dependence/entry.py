@@ -59,6 +59,7 @@ class _Trace(Probe):
     """Copies each tensor that is computed from `x`."""
 
     gives = "the line of a leak"
+    sees_data = True
 
     def __init__(self, x: Tensor) -> None:
         self.values: dict[tuple[object, ...], Value] = {}

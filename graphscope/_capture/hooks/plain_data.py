@@ -1,0 +1,76 @@
+"""The fast way out, for calls that cannot touch a graph or a parameter.
+
+Plain data is any tensor that owes nothing to a parameter or a gradient: a batch being prepared, a
+simulator's state, a metric of labels. A call on it runs without a line being looked up or a probe
+being told, unless it turns out to have written or broadcast an input. The first, second, fourth,
+eighth... call from each place takes the long way, so that the log and the loop learn of that line.
+"""
+
+import sys
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from graphscope._capture import torch_private
+from graphscope._capture.hooks.receiver import Arguments, Keywords, Receiver
+from graphscope._capture.provenance import op_tables
+from graphscope._capture.provenance.tracker import ProvenanceTracker
+from graphscope._capture.torch_functions import Function, functions_having, tensors_in
+
+# Whatever they are given, these open a way around autograd, or draw from a generator.
+_ALWAYS_FOLLOWED = {
+    *op_tables.ALIASES,
+    *op_tables.EXITS,
+    *functions_having("random"),
+    op_tables.SET_DATA,
+    torch_private.SET_GRAD_ENABLED,
+    torch.tensor,
+}
+
+
+class PlainData:
+    """Picks the calls that take the fast way, and looks at what they have done."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver, self._tracker = receiver, receiver.probes.find(ProvenanceTracker)
+        self._calls: Counter[tuple[int, int]] = Counter()
+
+    def admits(self, function: Function, inputs: list[Tensor]) -> bool:
+        """Say whether a call may run unreported. The function mode's handler asks this itself."""
+        needed = self._receiver.probes.on_data
+        if None in needed or not self._tracker.are_plain_data(inputs):
+            return False
+        if function in needed or function in _ALWAYS_FOLLOWED:
+            return False
+        caller = sys._getframe(2)
+        place = id(caller.f_code), caller.f_lasti
+        self._calls[place] = count = self._calls[place] + 1
+        is_watched = torch_private.running_node() or torch_private.is_jit_tracing()
+        return count.bit_count() > 1 and not is_watched
+
+    def exclude(self, gradient: Tensor) -> None:
+        """Note a `.grad` that the program has read, which looks like plain data and is not."""
+        self._tracker.meet(gradient).is_gradient = True
+
+    def after_call(
+        self,
+        function: Function,
+        args: Arguments,
+        kwargs: Keywords,
+        inputs: list[Tensor],
+        versions: list[int],
+        result: object,
+    ) -> None:
+        """Report an admitted call after all, if it has written or broadcast an input."""
+        with self._receiver.guard, torch_private.without_overrides():
+            outputs = tensors_in(result)
+            has_grown = (
+                inputs[1:] and outputs and outputs[0].numel() > max(map(Tensor.numel, inputs))
+            )
+            if not has_grown and torch_private.versions(inputs) == versions:
+                for output in outputs:
+                    self._tracker.meet(output)
+            elif call := self._receiver.enter_call(function, args, kwargs):
+                call.versions = versions
+                self._receiver.leave_call(call, result)

@@ -1,0 +1,100 @@
+"""The log has a row for each place that calls torch, and calls on plain data pass it by."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as fn
+
+import graphscope as gs
+from graphscope._capture import Probe, call_name, observed_by
+from graphscope._data.calls import CallSite, Operand
+
+
+def rows_of(recording, name):
+    return [row for row in recording.facts.of(CallSite) if row.call == name]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    model = nn.Linear(4, 3)
+    with gs.record(model) as recording:
+        for step in range(9):
+            scores = model(torch.ones(2, 4)).transpose(0, dim1=1).double()
+            fn.kl_div(scores, torch.full((3, 2), float(step)), reduction="sum").backward()
+    return recording
+
+
+def test_a_line_has_one_row_however_often_it_runs(trained):
+    (row,) = rows_of(trained, "transpose")
+    assert (row.step, row.arguments) == (0, "0, dim1=1")
+    assert row.inputs == (Operand((2, 3), "float32", True),)
+    assert row.outputs[0].shape == (3, 2)
+    assert "transpose" in row.location.source
+    assert trained.steps[0].nodes[row.row].op == "TransposeBackward0"
+
+
+def test_a_loss_is_measured_at_each_doubling(trained):
+    rows = rows_of(trained, "kl_div")
+    assert [row.inputs[1].values.greatest for row in rows] == [0, 1, 3, 7]
+    assert rows[0].inputs[0].values.source == rows_of(trained, "double")[0].row
+
+
+def test_rows_are_saved_and_redaction_takes_their_values(trained, tmp_path):
+    trained.save(tmp_path / "whole.gscope")
+    trained.save(tmp_path / "shared.gscope", redact=True)
+    whole, shared = (
+        rows_of(gs.load(tmp_path / f"{name}.gscope"), "kl_div")[-1] for name in ("whole", "shared")
+    )
+    assert (whole.inputs[1].values.least, "'sum'" in whole.arguments) == (7, True)
+    assert (shared.inputs[1], shared.arguments) == (Operand((3, 2), "float32", False), "")
+
+
+def test_recursion_does_not_fill_the_log():
+    def branch(x, depth):
+        if not depth:
+            return x.sin()
+        left = branch(x, depth - 1)
+        return left + branch(x, depth - 1)
+
+    with gs.record() as recording:
+        branch(torch.ones(2, requires_grad=True), 9).sum().backward()
+    assert len(rows_of(recording, "sin")) == 256
+    assert rows_of(recording, "sum")
+
+
+class Listener(Probe):
+    def __init__(self):
+        self.heard = []
+
+    def after_call(self, call):
+        self.heard.append(call_name(call.function))
+
+
+@pytest.mark.parametrize(
+    ("work", "expected"),
+    [
+        (lambda x, w: (x.sin() + torch.ones(3)).sum(), []),
+        (lambda x, w: x.sin().relu_(), ["relu_"]),
+        (lambda x, w: torch.sin(x, out=torch.ones(3)), ["sin"]),
+        (lambda x, w: x.view(3, 1) - x, ["sub"]),
+        (lambda x, w: w.detach().sin().cos(), ["detach", "sin", "cos"]),
+        (lambda x, w: (w.grad * x).sum(), ["mul", "sum"]),
+    ],
+    ids=["plain", "written", "out", "broadcast", "cut", "gradient"],
+)
+def test_only_calls_that_may_matter_are_followed(work, expected):
+    x, weight, listener = torch.ones(3), nn.Parameter(torch.ones(3)), Listener()
+    weight.grad = torch.ones(3)
+    with observed_by(listener):
+        for _ in range(3):  # The first two calls from any place are followed.
+            listener.heard.clear()
+            work(x, weight)
+    assert listener.heard == expected
+
+
+def test_a_probe_can_ask_for_plain_data(monkeypatch):
+    monkeypatch.setattr(Listener, "sees_data", True)
+    with observed_by(listener := Listener()):
+        for _ in range(3):
+            torch.ones(3).sin()
+    assert listener.heard == ["ones", "sin"] * 3
