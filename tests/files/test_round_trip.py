@@ -1,10 +1,14 @@
 import dataclasses
 import errno
 import inspect
+import itertools
+import json
 import os
 import subprocess
 import sys
+import zipfile
 
+import numpy as np
 import pytest
 import torch
 
@@ -136,3 +140,12 @@ def test_a_kill_while_writing_leaves_the_earlier_file_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", program, path], check=False).returncode == 9
     assert len(gs.load(path).steps) == 2
+
+
+def test_ops_can_be_read_without_graphscope_as_the_manual_describes(tmp_path):
+    with zipfile.ZipFile(filled().save(tmp_path / "run.gscope")) as archive:
+        document, raw = json.loads(archive.read("recording.json")), archive.read("arrays.bin")
+    starts = [0, *itertools.accumulate(document["arrays"])]
+    column = document["structures"][document["steps"][0]["nodes"]["structure"]]["op"]
+    codes = np.frombuffer(raw[starts[column["codes"]] : starts[column["codes"] + 1]], "<i4")
+    assert [column["values"][code] for code in codes] == [n.op for n in filled().steps[0].nodes]
