@@ -147,12 +147,14 @@ def _evaluating(time: Time, whole: float) -> Iterator[Waste]:
         workers, seconds = _best_workers(loader, max(spent - loader.seconds, 0), time.cores)
         if spent - seconds > gain:
             gain, advice = spent - seconds, f"give its loader num_workers={workers}"
-    slowest = [line.location for line in time.lines if line.phase == "evaluation"]
+    backward = next((line.location for line in time.lines if line.phase == "backward"), None)
+    slowest = [line.location for line in time.lines if line.phase == "evaluation"][:1]
+    statements = [line.branching_from(backward) for line in slowest]
     yield Waste(
         gain,
         f"Evaluation takes {share(spent, whole)} of the run",
         f"{advice}, to save about {duration(gain)} of these {duration(whole)}.",
-        places(loader.location if loader else None, *slowest[:1]),
+        places(*statements, loader.location if loader else None, *slowest),
     )
 
 

@@ -32,6 +32,8 @@ from graphscope._run.announcer import Announcer
 
 # Ranks can be a few steps apart when one of them hangs. Keeping no more bounds the cost of a write.
 CHECKPOINT_STEPS = 8
+# If that many changes of the graph lie within this many steps, changing is the program's routine.
+_ROUTINE_STEPS = 64
 # Findings are updated this often, or less often if that would take over this share of the time.
 _FINDINGS_SECONDS, _FINDINGS_SHARE = 1.0, 0.05
 _SHARE_OF_BUDGET = 0.1
@@ -73,6 +75,8 @@ class Checkpointer:
         self._environment: dict[str, str | int] = {}
         self._latest, self._count = -1, 0
         self._stopped = self._finished = False
+        self._is_behind = False
+        """Whether the graph has changed since the last checkpoint."""
         self._keeping = threading.Lock()
         before_each_backward(self.live, self._before_backward)
         after_each_step(self.live, self._settle)
@@ -133,7 +137,7 @@ class Checkpointer:
             self._changes.append(step)
             # By its end, a program may have destroyed the process group that knows its rank.
             self._environment |= self.live.environment
-            self._checkpoint()
+            self._checkpoint_change()
 
     def _before_collective(self, logs: list[GroupLog]) -> None:
         """Save the log of collectives before a new kind of one is made.
@@ -162,8 +166,19 @@ class Checkpointer:
             if before.index == step.index:
                 self._changes[position] = step
                 if graph_key(step) != graph_key(before):
-                    self._checkpoint()
+                    self._checkpoint_change()
                 return
+
+    def _checkpoint_change(self) -> None:
+        """Save a changed graph at once, unless this is a single process whose graph keeps changing.
+
+        A write before each pass would slow a GAN severalfold, so it is left to the other thread.
+        """
+        changes, is_alone = self._changes, self._environment.get("world_size", 1) == 1
+        is_full = len(changes) == CHECKPOINT_STEPS
+        self._is_behind = True
+        if not (is_alone and is_full and changes[-1].index - changes[0].index < _ROUTINE_STEPS):
+            self._checkpoint()
 
     def _follow_findings(self) -> None:
         """Work the findings out about once a second, and save them if they have changed.
@@ -187,7 +202,8 @@ class Checkpointer:
                     self._progress = [*now.facts.of(Time), *now.facts.of(Curve)]
                     self._announcer.review(now.findings)
                 has_moved = _iterations(self._progress) != iterations
-                if has_moved or (now.findings, facts) != (self._findings, self._facts):
+                has_news = (now.findings, facts) != (self._findings, self._facts)
+                if has_moved or has_news or self._is_behind:
                     self._findings, self._facts = now.findings, facts
                     self._checkpoint()
             cost = time.thread_time() - began
@@ -196,6 +212,7 @@ class Checkpointer:
         if self._keep is None:
             return
         with self._keeping:
+            self._is_behind = False
             checkpoint = Recording(
                 self._changes.copy(),
                 findings=self._findings,

@@ -2,8 +2,10 @@
 
 import gc
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -42,7 +44,8 @@ def checkpoints_of(train):
     kept = []
     checkpointer = Checkpointer({}, kept.append)
     try:
-        train(Experts())
+        with mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"):
+            train(Experts())
     finally:
         checkpointer.finish(None)
     return kept

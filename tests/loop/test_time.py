@@ -233,6 +233,16 @@ def test_evaluation_counts_once_it_repeats_and_takes_most_of_the_run():
     )
 
 
+def test_evaluation_is_blamed_on_the_statement_of_the_loop_that_starts_it():
+    main, validate = Location("train.py", 90), Location("train.py", 40)
+    lines = (
+        LineTime(Location("model.py", 7, callers=(validate, main)), "evaluation", 30),
+        LineTime(Location("train.py", 35, callers=(main,)), "backward", 10),
+    )
+    (finding,) = found(evaluation=30, backward=10, lines=lines)
+    assert finding.locations == (validate, lines[0].location)
+
+
 @pytest.mark.parametrize(
     ("activity", "phase", "words"),
     [("saving", "other", "Saving takes 40%"), ("by parameter", "update", "one by one takes 40%")],

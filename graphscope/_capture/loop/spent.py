@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
@@ -89,13 +89,16 @@ class LoopLines(Probe):
         # Samples give the shares within a phase, and the clock gives its total.
         scale = {phase: seconds[phase] / max(total, 1e-9) for phase, total in sampled_in.items()}
         phase_of_line, lines = self._phase_of_lines(), []
-        by_parameter = {self._loop_line(location) for location in [*self._by_parameter.values()]}
+        writers = [*self._by_parameter.values()]
+        by_parameter = {
+            line.branching_from(self._backward) for line in [*self._by_parameter.values()]
+        }
         for (marked, stack), weight in sampled.items():
             if (location := self._located(stack)) is None or weight <= 0:
                 continue
             spent, phase = weight * min(scale[marked], 1), marked
             activity: Activity = "other" if _SAVE.isdisjoint(stack) else "saving"
-            statement = self._loop_line(location)
+            statement = location.branching_from(self._backward)
             if marked in ("forward", "other"):
                 phase = _phase_in_torch(stack) or phase_of_line.get(statement, "other")
                 activity = "by parameter" if statement in by_parameter else activity
@@ -137,22 +140,11 @@ class LoopLines(Probe):
             if _storages(call.inputs) & _storages(weights):
                 self._learn(call.location, "update")
 
-    def _phase_of_lines(self) -> dict[Place, Phase]:
-        """A line that does several things goes by the first of forward, update and data."""
+    def _phase_of_lines(self) -> dict[Location, Phase]:
+        """Return each statement's phase: the first that it has of forward, update and data."""
         order = ("data", "update", "forward")
         learned = sorted([*self._learned.items()], key=lambda item: order.index(item[0][1]))
-        return {self._loop_line(location): phase for (_, phase), location in learned}
-
-    def _loop_line(self, location: Location) -> Place:
-        """Return the statement of the training loop that a line runs under.
-
-        It is the outermost line of its stack that is not also on the way to backward.
-        """
-        to_backward = _outermost_first(self._backward) if self._backward else iter(())
-        for place in _outermost_first(location):
-            if place != next(to_backward, None):
-                break
-        return place
+        return {line.branching_from(self._backward): phase for (_, phase), line in learned}
 
 
 def usable_cores() -> int:
@@ -176,10 +168,6 @@ def _slowest(parts: Iterable[LineTime]) -> tuple[LineTime, ...]:
         first = lines.get(key)
         lines[key] = replace(first, seconds=first.seconds + part.seconds) if first else part
     return tuple(sorted(lines.values(), key=lambda line: -line.seconds)[:MOST_LINES])
-
-
-def _outermost_first(location: Location) -> Iterator[Place]:
-    return ((place.file, place.line) for place in reversed(location.stack))
 
 
 def _phase_in_torch(stack: Stack) -> Phase | None:
