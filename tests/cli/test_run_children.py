@@ -57,18 +57,19 @@ def test_a_child_may_record_itself(tmp_path):
     assert run(tmp_path, main)[0] == {"job.gscope": 4, "own.gscope": 3}
 
 
-@pytest.mark.parametrize("flags", [[], ["--ops"]])
-def test_a_thread_that_outlives_the_script_is_recorded_as_the_main_one_would_be(tmp_path, flags):
+def test_a_thread_that_outlives_the_script_is_recorded_as_the_main_one_would_be(tmp_path):
     run(tmp_path, "train()")
     expected = gs.load(tmp_path / "job.gscope").steps
     thread = "import threading; threading.Timer(0.2, train).start()"
-    run(tmp_path, f"torch.ones(1, requires_grad=True).exp(); {thread}; sys.exit()", *flags)
-    rec = gs.load(tmp_path / "job.gscope")
-    assert (rec.incomplete, rec.lost, rec.findings) == (None, (), [])
-    assert [[(n.op, n.line, n.parameter) for n in step.nodes] for step in rec.steps] == [
-        [(n.op, n.line, n.parameter) for n in step.nodes] for step in expected
-    ]
-    assert any("thread that imported torch" in note for note in rec.steps[0].notes) == bool(flags)
+    for flags in ([], ["--ops"]):
+        run(tmp_path, f"torch.ones(1, requires_grad=True).exp(); {thread}; sys.exit()", *flags)
+        rec = gs.load(tmp_path / "job.gscope")
+        assert (rec.incomplete, rec.lost, rec.findings) == (None, (), [])
+        assert [[(n.op, n.line, n.parameter) for n in step.nodes] for step in rec.steps] == [
+            [(n.op, n.line, n.parameter) for n in step.nodes] for step in expected
+        ]
+        notes = rec.steps[0].notes
+        assert any("thread that imported torch" in note for note in notes) == bool(flags)
 
 
 def test_a_thread_that_only_runs_a_model_does_not_keep_the_recording(tmp_path):

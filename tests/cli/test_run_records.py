@@ -62,13 +62,10 @@ def test_a_launchers_rank_names_the_file_and_json_can_be_redacted(tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_writes_the_file_and_ends_the_process_as_usual(tmp_path, name):
-    number = signal.Signals[name]
+def test_a_hangup_writes_the_file_and_ends_the_process_as_usual(tmp_path):
     write(tmp_path, DEFAULTS + WAIT)
-    code, err, rec = signalled(tmp_path, number)
-    assert (code, len(rec.steps)) == (-number, 6)
-    assert err.count("KeyboardInterrupt") == (number == signal.SIGINT)
+    code, err, rec = signalled(tmp_path, signal.SIGHUP)
+    assert (code, len(rec.steps), "Traceback" in err) == (-signal.SIGHUP, 6, False)
 
 
 @posix
@@ -86,8 +83,8 @@ if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
 def test_a_program_that_puts_the_default_handler_back_is_saved(tmp_path):
     handler = "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print))\n"
     write(tmp_path, handler + WAIT)
-    code, _, rec = signalled(tmp_path, signal.SIGTERM)
-    assert (code, len(rec.steps)) == (-signal.SIGTERM, 6)
+    code, err, rec = signalled(tmp_path, signal.SIGTERM)
+    assert (code, len(rec.steps), "Traceback" in err) == (-signal.SIGTERM, 6, False)
     assert rec.incomplete == "the program was ended by SIGTERM"
 
 
@@ -101,7 +98,7 @@ def test_sigterm_keeps_the_steps_when_finishing_waits_for_ever(tmp_path):
 
 
 @posix
-def test_a_second_ctrl_c_does_not_spoil_the_save(tmp_path):
+def test_ctrl_c_writes_the_file_and_a_second_does_not_spoil_it(tmp_path):
     again = """\
 sync = os.fsync
 os.fsync = lambda file: (signal.raise_signal(signal.SIGINT), sync(file))
@@ -109,6 +106,7 @@ os.fsync = lambda file: (signal.raise_signal(signal.SIGINT), sync(file))
     write(tmp_path, DEFAULTS + again + WAIT)
     code, err, rec = signalled(tmp_path, signal.SIGINT)
     assert (code, len(rec.steps), "Ctrl-C again" in err) == (-signal.SIGINT, 6, True)
+    assert err.count("KeyboardInterrupt") == 1
 
 
 def test_a_finding_outlives_a_kill_even_if_no_step_follows_it(tmp_path):
