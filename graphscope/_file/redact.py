@@ -38,8 +38,6 @@ _NUMBERS = (int, float, range, np.ndarray, np.number, np.bool_)
 _TELLING = re.compile(r"(?=.{6}).*\w.*[^\w.,:].*|\W.*\w{4}.*")
 # Other names of a side are paths, command lines and revisions.
 _PLAIN_NAME = re.compile(r"\w+|(ranks?|step) \d([\d,– ]|and)*")
-# A named tuple wraps the text of its annotations.
-_OPTIONAL = re.compile(r"None('\))?$|^typing.Optional")
 _SIDES = ("before", "after")
 
 
@@ -154,7 +152,7 @@ class _Redactor:
 
 def _blank(value: Any, annotation: object) -> Any:
     """Return what stands for "unknown" in a field that has no default."""
-    if _OPTIONAL.search(str(annotation)):
+    if "None" in str(annotation).rpartition("]")[2]:
         return None
     if isinstance(value, str):
         return LEFT_OUT

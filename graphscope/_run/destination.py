@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ _SUFFIX = re.compile(r"(\.trace)?\.\w+$", re.IGNORECASE)
 _NO_BACKWARD = "the program ended before it trained, or it trains in a process that is out of reach"
 
 
+@dataclass
 class Destination:
     """The file that one process of `run` writes, and what is printed about it.
 
@@ -34,26 +36,21 @@ class Destination:
     writes a file only if it trains. `rank` is what its launcher calls it.
     """
 
-    def __init__(
-        self,
-        path: str,
-        folder: str,
-        *,
-        redact: bool,
-        report: bool = False,
-        json: bool = False,
-        budget: int | None = None,
-        is_child: bool = False,
-        rank: int | None = None,
-    ) -> None:
-        self.is_child = is_child
-        self._name, self._folder = Path(path), Path(folder)
-        self._redact, self._budget = redact, budget
-        self._report, self._json = report and not is_child, json and not is_child
+    path: str
+    folder: str
+    redact: bool
+    report: bool = False
+    json: bool = False
+    budget: int | None = None
+    is_child: bool = False
+    rank: int | None = None
+
+    def __post_init__(self) -> None:
+        self._name, self._folder = Path(self.path), Path(self.folder)
         named, world = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
-        is_named = rank is None and named.isdecimal() and world.isdecimal()
-        self._launched_as = int(named) if is_named else rank
-        self._earlier_files = {} if is_child else self._files_of_children()
+        if self.rank is None and named.isdecimal() and world.isdecimal():
+            self.rank = int(named)
+        self._earlier_files = {} if self.is_child else self._files_of_children()
         self._warned = False
 
     @property
@@ -120,15 +117,15 @@ class Destination:
         from graphscope._data.recording import step_count
         from graphscope._data.words import plural
 
-        if self._json:
+        if self.json and not self.is_child:
             console.print_json(recording)
-        elif self._report and name == self._name:
+        elif self.report and name == self._name:
             from graphscope._render.document import Summary
 
             _print_report(Summary(recording, "`graphscope show FILE --all`"))
-        if self._budget is not None and not self._launched_as:  # The first rank speaks for a job.
+        if self.budget is not None and not self.rank:  # The first rank speaks for a job.
             try:
-                _print_report(recording.ways_to_fit(self._budget))
+                _print_report(recording.ways_to_fit(self.budget))
             except ValueError as error:
                 console.say(str(error))
         steps = step_count(recording)
@@ -139,7 +136,7 @@ class Destination:
     def _shareable(self, recording: Recording) -> Recording:
         from graphscope._file.redact import redacted
 
-        return redacted(recording) if self._redact else recording
+        return redacted(recording) if self.redact else recording
 
     def _name_for(self, recording: Recording) -> Path:
         """Return the name of this process's file, with its rank or its process id.
@@ -147,7 +144,7 @@ class Destination:
         A rank is known from the launcher's variables, or else from the process group.
         """
         facts = recording.environment
-        rank = facts["rank"] if facts.get("world_size", 1) != 1 else self._launched_as
+        rank = facts["rank"] if facts.get("world_size", 1) != 1 else self.rank
         if rank is None and not self.is_child:
             return self._name
         label = f"pid{os.getpid()}" if rank is None else f"rank{rank}"

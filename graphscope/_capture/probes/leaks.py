@@ -41,7 +41,7 @@ class _Series:
     """Live nodes and bytes, by count."""
 
     def update(self, count: int, check: int, updates: int) -> bool:
-        """Returns whether this is a new peak."""
+        """Take the count at a check, and return whether it is a new peak."""
         if count < self.count - 1 or (count <= 1 < self.count):
             self.was_reset |= self.count > 2
         if count <= 1 or not self.peak:
@@ -56,6 +56,8 @@ class _Series:
 
 
 class Leaks(Probe):
+    """Counts the steps that one history spans, and those whose tensors from one line are alive."""
+
     gives = "findings about history that piles up"
     needs = (ProvenanceTracker,)
 
@@ -73,9 +75,8 @@ class Leaks(Probe):
         if run.outer:
             return
         if run.keeps_graph:
-            if any(
-                loss.span >= 2 for loss in filter(None, map(self._known.of, tensors_in(run.roots)))
-            ):
+            losses = filter(None, map(self._known.of, tensors_in(run.roots)))
+            if any(loss.span >= 2 for loss in losses):
                 self._retained_at = run.location
         elif self._pile.peak >= 2:
             numbers = run.graph.numbers
@@ -83,7 +84,7 @@ class Leaks(Probe):
                 self._excuse_awaited(run)
 
     def after_pass(self, run: Pass) -> None:
-        """A loop around autograd.grad is one step, but each of its turns can leak like one."""
+        """Check inside a loop around `autograd.grad`, whose turns can leak like steps."""
         if not (run.trains or run.outer or run.keeps_graph) and self._known.is_due:
             self._known.sweep(self._provenance.step - 1)
             self._check(final=False)
@@ -99,7 +100,7 @@ class Leaks(Probe):
         return [self._fact(series) for series in (self._chain, self._pile) if series.peak >= 3]
 
     def _excuse_awaited(self, run: Pass) -> None:
-        """History that a later backward is the first to use, as in REINFORCE, was not leaked."""
+        """Excuse the lines whose old history this pass is the first to use, as in REINFORCE."""
         old = [origin for origin, _ in self._alive() if origin.step <= self._provenance.step - 2]
         used = np.isin([origin.number - 1 for origin in old], run.graph.numbers)
         lines = Counter(origin.location for origin in compress(old, used))
@@ -108,7 +109,10 @@ class Leaks(Probe):
             self._pile = _Series()
 
     def _check(self, *, final: bool) -> None:
-        """At the end of a run the program may have let go of everything, which is no reset."""
+        """Count what is alive, and look for the line that keeps it while a pile is young.
+
+        At the end of a run the program may have let go of everything, which is no reset.
+        """
         self._checks += 1
         alive = self._alive()
         origins = [origin for origin, _ in alive]
@@ -133,6 +137,7 @@ class Leaks(Probe):
         return [(o, t) for t, o in self._known.alive() if o.number and t.requires_grad]
 
     def _fact(self, series: _Series) -> Growth:
+        """Describe a series, with the nodes and bytes that each step adds."""
         chained = series is self._chain
         nodes = size = None
         if series.sizes:
@@ -154,13 +159,13 @@ class Leaks(Probe):
 
 
 def _chain(origins: list[Provenance]) -> tuple[int, tuple[Location | None, ...]]:
-    """The most steps that one tensor's history spans."""
+    """Return the most steps that one tensor's history spans, and the lines behind it."""
     longest = max(origins, key=lambda origin: (origin.span, origin.number), default=None)
     return (0, ()) if longest is None else (longest.span + 1, (longest.joined_at, longest.location))
 
 
 def _pile(origins: list[Provenance]) -> tuple[int, tuple[Location | None, ...]]:
-    """The most steps that have a tensor of one line still alive; the last such line first."""
+    """Return the most steps that have a live tensor of one line, and such lines, last first."""
     steps, last = defaultdict(set), {}
     for origin in sorted(origins, key=lambda origin: origin.number):
         if origin.span < 2:
