@@ -1,4 +1,4 @@
-"""Gradient and update sizes by layer, over a run of any length."""
+"""Sums up gradient and update sizes by layer, over a run of any length."""
 
 from __future__ import annotations
 
@@ -71,23 +71,20 @@ class FlowLog:
     """Adds up steps in order. When it is full, neighbouring stretches become one."""
 
     def __init__(self, earlier: FlowSums | None = None) -> None:
-        self._stretches = list(earlier.stretches) if earlier else []
-        self._rows = {name: row for row, name in enumerate(earlier.names if earlier else ())}
-        self._sums = np.zeros((FLOW_SUMS, len(self._rows), max(MOST_STRETCHES, len(self))))
-        if earlier:
-            shape = FLOW_SUMS, len(self._rows), len(self)
-            self._sums[..., : len(self)] = earlier.sums.reshape(shape)
-        self._width = earlier.width if earlier else 1
-        self._listed: tuple[ListedParameter, ...] = ()
-        self._places = np.zeros(0, int)
+        earlier = earlier or FlowSums((), (), 1, np.zeros(0))
+        self._stretches, self._width = list(earlier.stretches), earlier.width
+        self._rows = {name: row for row, name in enumerate(earlier.names)}
+        self._sums = earlier.sums.reshape(FLOW_SUMS, len(self._rows), len(self)).copy()
 
     def __len__(self) -> int:
         return len(self._stretches)
 
     def add(self, step: Step) -> None:
+        """Add a step, unless it has been added before or has no measured gradient."""
         columns, stretches = step.parameter_columns, self._stretches
-        is_known = bool(stretches) and step.index <= stretches[-1].last
-        if is_known or np.isnan(columns.gradient_norm).all():
+        if (stretches and step.index <= stretches[-1].last) or np.isnan(
+            columns.gradient_norm
+        ).all():
             return
         if stretches and stretches[-1].steps < self._width:
             stretches[-1] = Stretch(stretches[-1].first, step.index, stretches[-1].steps + 1)
@@ -95,46 +92,39 @@ class FlowLog:
             if len(stretches) >= MOST_STRETCHES:
                 self._halve()
             stretches.append(Stretch(step.index, step.index, 1))
-        places = self._places_of(columns.listed)
+        for parameter in columns.listed[: _MOST_PARAMETERS - len(self._rows)]:
+            self._rows.setdefault(parameter.name, len(self._rows))
+        growth = np.subtract((FLOW_SUMS, len(self._rows), len(self)), self._sums.shape)
+        if growth.any():
+            self._sums = np.pad(self._sums, [(0, more) for more in growth])
+        rows = np.array([self._rows.get(parameter.name, -1) for parameter in columns.listed])
         with np.errstate(all="ignore"):
-            added = np.array(_sums_of(columns))
-            self._sums[:, places[places >= 0], len(self) - 1] += added[:, places >= 0]
+            self._sums[:, rows[rows >= 0], -1] += np.array(_sums_of(columns))[:, rows >= 0]
 
     def fact(self) -> FlowSums:
-        sums = self._sums[..., : len(self)].flatten()
-        return FlowSums(tuple(self._rows), tuple(self._stretches), self._width, sums)
+        """Return the sums so far, in the form in which they are saved."""
+        return FlowSums(
+            tuple(self._rows), tuple(self._stretches), self._width, self._sums.flatten()
+        )
 
-    def flow(self, listed: Iterable[ListedParameter]) -> GradientFlow:
-        parameters = list(listed)
-        folded = (_folded(parameters, most) for most in (MOST_LAYERS, OUTLINE_LAYERS))
+    def flow(self, listed: list[ListedParameter]) -> GradientFlow:
+        """Return the sums by layer, for these parameters."""
+        folded = (_folded(listed, most) for most in (MOST_LAYERS, OUTLINE_LAYERS))
         return GradientFlow(tuple(self._stretches), *(tuple(map(self._layer, f)) for f in folded))
 
-    def _places_of(self, listed: tuple[ListedParameter, ...]) -> np.typing.NDArray[np.int_]:
-        if listed is not self._listed:
-            for parameter in listed:
-                if len(self._rows) < _MOST_PARAMETERS:
-                    self._rows.setdefault(parameter.name, len(self._rows))
-            if new := len(self._rows) - self._sums.shape[1]:
-                self._sums = np.pad(self._sums, ((0, 0), (0, new), (0, 0)))
-            self._listed = listed
-            self._places = np.array([self._rows.get(p.name, -1) for p in listed], int)
-        return self._places
-
     def _halve(self) -> None:
-        pairs = [self._stretches[start : start + 2] for start in range(0, len(self), 2)]
-        merged = np.add.reduceat(self._sums, range(0, len(self), 2), axis=2)
-        self._sums[...] = 0
-        self._sums[..., : len(pairs)] = merged
+        starts = range(0, len(self), 2)
+        self._sums = np.add.reduceat(self._sums, starts, axis=2)
         self._stretches[:] = [
             Stretch(pair[0].first, pair[-1].last, sum(each.steps for each in pair))
-            for pair in pairs
+            for pair in (self._stretches[start : start + 2] for start in starts)
         ]
         self._width *= 2
 
     def _layer(self, group: _Group) -> LayerFlow:
         name, members = group
         rows = [self._rows[member.name] for member in members if member.name in self._rows]
-        sums = _Sums(*self._sums[:, rows, : len(self)])
+        sums = _Sums(*self._sums[:, rows])
         with np.errstate(all="ignore"):
             gradient = np.sqrt(np.nansum(sums.gradient_squares / sums.finite_steps, axis=0))
             changes, weights = sums.update_squares.sum(0), sums.weight_squares.sum(0)
@@ -153,25 +143,26 @@ class FlowLog:
 
 
 def outline(flow: GradientFlow) -> tuple[LayerFlow, ...]:
+    """Return the layers, folded far enough for a short table."""
     return flow._outline
 
 
 def without_weights(fact: FlowSums) -> Floats:
-    """Its sums, with the weights' left out. An update's size then has nothing to stand against."""
+    """Return the sums with those of weights and updates set to zero, for a redacted file."""
     sums = _Sums(*fact.sums.reshape(FLOW_SUMS, -1))
     blank = np.zeros_like(sums.weight_squares)
     return np.concatenate(sums._replace(update_squares=blank, weight_squares=blank))
 
 
 def flow_of(steps: Sequence[Step], earlier: FlowSums | None = None) -> GradientFlow | None:
-    """None if no gradient was measured. A parameter is trainable as its latest step says."""
+    """Return the flow, if gradients were measured. The latest step says what is trainable."""
     log = FlowLog(earlier)
     for step in steps:
         log.add(step)
     lists = {id(step.parameter_columns.listed): step.parameter_columns.listed for step in steps}
     listed = {parameter.name: parameter for each in lists.values() for parameter in each}
     listed |= {p.name: p for step in steps[-1:] for p in step.parameter_columns.listed}
-    return log.flow(listed.values()) if len(log) and listed else None
+    return log.flow([*listed.values()]) if len(log) and listed else None
 
 
 def _sums_of(columns: ParameterColumns) -> _Sums:
@@ -206,17 +197,16 @@ def _folded(parameters: list[ListedParameter], most: int) -> list[_Group]:
         each if len(each) > _FEW_PARTS or _is_list(each) else [group]
         for group, each in zip(groups, parts, strict=True)
     ]
-    longest = max(map(len, parts))
     # Frozen and trainable modules stay apart, if there is room for that.
     for kind in (_trainability, lambda _: None):
-        for length in _lengths(longest):
+        for length in np.unique(np.geomspace(1, max(map(len, parts)), 64).round().astype(int)):
             if len(runs := [run for each in parts for run in _runs(each, length, kind)]) <= most:
                 return runs
     return groups
 
 
 def _parts(group: _Group) -> list[_Group]:
-    """A module that holds only parameters is one part."""
+    """Split a module into its children. One that holds only parameters stays whole."""
     path, members = group
     prefix = f"{path}." if path else ""
     if path and not any("." in member.name[len(prefix) :] for member in members):
@@ -236,15 +226,8 @@ def _trainability(group: _Group) -> object:
     return {member.trainable for member in group[1]}
 
 
-def _lengths(longest: int) -> Iterable[int]:
-    length = 1
-    while length < longest:
-        yield length
-        length += 1 + length // 8
-    yield longest
-
-
 def _runs(parts: list[_Group], length: int, kind: Callable[[_Group], object]) -> Iterable[_Group]:
+    """Join neighbours of one kind into runs of at most this length, named as in "layers.0–3"."""
     for _, same in groupby(parts, kind):
         alike = list(same)
         for start in range(0, len(alike), length):

@@ -189,8 +189,9 @@ class OptimizerHistory(Fact):
     began_with_state: bool = False
     has_state: bool = False
     """Its first update left momentum, averages or the like."""
-    predecessor: int | None = None
-    """The number of the optimizer that made the last change to its weights before its first."""
+    predecessor: int = -1
+    """The number of the optimizer that made the last change to its weights before its first,
+    or -1."""
     loaded_at: Location | None = None
     loaded_rate: float | None = None
     groups: tuple[ParameterGroup, ...] = ()

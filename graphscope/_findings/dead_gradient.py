@@ -1,10 +1,10 @@
 """dead_gradient: the graph is whole, but what reaches a parameter is zero or next to it."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,12 +14,7 @@ from graphscope._data.finding import Finding, Severity
 from graphscope._data.ops import having
 from graphscope._data.recording import Recording
 from graphscope._data.words import plural
-from graphscope._findings.gradient_paths import (
-    LAYERS,
-    NORMALISERS,
-    Gradients,
-    measured_steps,
-)
+from graphscope._findings.gradient_paths import LAYERS, NORMALISERS, Gradients, measured_steps
 from graphscope._findings.needs import BACKWARD, FEWEST_STEPS, GRADIENTS, STEPS
 from graphscope._findings.phrases import names, places, subject, verb
 from graphscope._findings.wiring import Wiring
@@ -36,8 +31,9 @@ _CLIFF = 1e4
 _SHRINKS = 0.7
 # Fewer such layers are the ordinary small factors of a gate or a small initial scale.
 _FEWEST_FADING_LAYERS = 5
-# Adam rescales a faint gradient, so a weight that still moves must be this much fainter to count.
-_FAINTER_IF_MOVING = 10
+# A weight whose update is this share of its norm is learning, however faint its gradient. Adam
+# gives the first layer of DCGAN 1e-4, and that of twelve sigmoid layers 2e-7.
+_MOVING_SHARE = 1e-5
 
 _RECURRENT, _ATTENTION, _PRODUCTS = having("recurrent"), having("attention"), having("multiplies")
 _STAIRS, _CLAMPS, _SATURATING = having("stairs"), having("clamps"), having("saturates")
@@ -74,63 +70,53 @@ class _Death(NamedTuple):
     """The input that it gives nothing to."""
 
 
+class _Starved(NamedTuple):
+    """A parameter whose gradient has been faint for some steps, the latest first."""
+
+    parameter: Parameter
+    run: list[Gradients]
+    death: _Death
+
+
 def find(recording: Recording) -> Iterator[Finding]:
     measured = list(map(_without_noise, measured_steps(recording)))
-    if len(measured) < FEWEST_STEPS:
-        return
     # A GAN's critic has steps of its own, and its loss may have a weight of zero at first.
     others_learn = not all(map(_nothing_learns, measured[-FEWEST_STEPS:]))
-    groups: dict[object, list[tuple[Parameter, Gradients, _Death, int]]] = defaultdict(list)
-    for parameter, history in _histories(recording, measured).items():
-        run = next((n for n, seen in enumerate(reversed(history)) if not seen[2]), len(history))
-        if run < max(FEWEST_STEPS, len(history) / 2):
-            continue
-        flow, leaf, _ = history[-1]
-        is_zero = flow.norms[leaf] == 0
-        death = _death(flow, leaf, others_learn) if is_zero else _fading(flow, leaf)
-        if death is None or not _had_its_chance([seen[0] for seen in history[-run:]], death):
-            continue
-        if run == len(history) or _is_activation(flow.graph, death):
-            key = death.way, flow.graph.op[death.row], flow.graph.labels.location[death.row]
-            groups["fades" if death.way == "fades" else key].append((parameter, flow, death, run))
+    groups: dict[object, list[_Starved]] = defaultdict(list)
+    for parameter, leaf, run, is_from_start in _lastingly_faint(recording, measured):
+        flow, graph = run[0], run[0].graph
+        death = _death(flow, leaf, others_learn) if flow.norms[leaf] == 0 else _fading(flow, leaf)
+        if (
+            death
+            and _had_its_chance(run, death)
+            and (is_from_start or _is_activation(graph, death))
+        ):
+            key = death.way, graph.op[death.row], graph.labels.location[death.row]
+            groups["fades" if death.way == "fades" else key].append(_Starved(parameter, run, death))
     # A node that stops everything explains the zeros that its result causes further on.
-    for group in sorted(groups.values(), key=lambda g: g[0][1].graph.op[g[0][2].row] in _PRODUCTS):
-        yield _finding([member[0] for member in group], *group[0][1:])
+    return map(_finding, sorted(groups.values(), key=lambda group: _is_product(*group[0][1:])))
 
 
-def _histories(
+def _lastingly_faint(
     recording: Recording, measured: list[Gradients]
-) -> dict[Parameter, list[tuple[Gradients, int, bool]]]:
-    """Give each parameter that is ever faint its row in each step, and whether it was then."""
-    known = recording.facts.of(Parameter)
-    trained = [p for p in known if p.optimizer or p.written] or [p for p in known if p.name]
-    by_key = {p.name or (p.shape, p.first_used_at): p for p in trained}
-    faint = [
-        set(flow.leaves[flow.norms[flow.leaves] <= _floor(flow)].tolist()) for flow in measured
-    ]
-    rows: dict[Wiring, dict[Parameter, int]] = {}
-    for flow in measured if any(faint) else ():
-        if (graph := flow.graph) not in rows:
-            keys = {
-                graph.labels.parameter[row] or (graph.shape(row), graph.labels.location[row]): row
-                for row in graph.leaves.tolist()
-            }
-            rows[graph] = {by_key[key]: row for key, row in keys.items() if key in by_key}
-    suspects = {
-        parameter: None
-        for flow, low in zip(measured, faint, strict=True)
-        for parameter, row in (rows[flow.graph].items() if low else ())
-        if row in low
-    }
-    return {
-        parameter: [
-            (flow, row, row in low)
-            for flow, low in zip(measured, faint, strict=True)
-            if (row := rows[flow.graph].get(parameter)) is not None
-            and not math.isnan(flow.norms[row])
-        ]
-        for parameter in suspects
-    }
+) -> Iterator[tuple[Parameter, int, list[Gradients], bool]]:
+    """Yield the trained parameters that have been faint for at least the latter half of the run.
+
+    Each comes with its latest row, those steps from the latest back, and whether that is all.
+    """
+    known, rows_of, floor = recording.facts.of(Parameter), cache(_leaf_rows), cache(_floor)
+    for parameter in [p for p in known if p.optimizer or p.written] or [p for p in known if p.name]:
+        key = parameter.name or (parameter.shape, parameter.first_used_at)
+        sights = [(f, rows[key]) for f in reversed(measured) if key in (rows := rows_of(f.graph))]
+        run = [flow for flow, _ in takewhile(lambda at: at[0].norms[at[1]] <= floor(at[0]), sights)]
+        if len(run) >= max(FEWEST_STEPS, len(sights) / 2):
+            yield parameter, sights[0][1], run, len(run) == len(sights)
+
+
+def _leaf_rows(graph: Wiring) -> dict[object, int]:
+    """Return the leaves' rows, by name, or else by shape and line."""
+    names, lines = graph.labels.parameter, graph.labels.location
+    return {names[row] or (graph.shape(row), lines[row]): row for row in graph.leaves.tolist()}
 
 
 def _floor(flow: Gradients) -> float:
@@ -168,7 +154,7 @@ def _fading(flow: Gradients, leaf: int) -> _Death | None:
     graph, norms, path = flow.graph, flow.norms, flow.path(leaf)
     if len(path) < 2:
         return None
-    source, row = max(pairwise(path), key=lambda edge: norms[edge[1]] / norms[edge[0]])
+    source, row = flow.steepest_drop(path)
     if norms[row] >= _CLIFF * norms[source]:
         cancels = graph.op[row] in _SATURATING | _NORMALISING | _SUMS
         # As in x / x.norm() over one element, where two large gradients meet.
@@ -182,13 +168,9 @@ def _fading(flow: Gradients, leaf: int) -> _Death | None:
     is_matrix = sum(size > 1 for size in graph.shape(leaf)) > 1
     if not is_matrix or len(fading) < _FEWEST_FADING_LAYERS:
         return None
-    # An optimizer such as Adam makes up for some of it.
-    state = flow.step.parameters.get(graph.labels.parameter[leaf] or "")
-    moves = state is not None and (state.update_ratio or 0) > _FAINT
-    if norms[layers[0]] > (_FAINT / _FAINTER_IF_MOVING if moves else _FAINT) * norms[layers[-1]]:
+    if norms[layers[0]] > _FAINT * norms[layers[-1]]:
         return None
-    between = path[path.index(fading[0]) : path.index(layers[-1]) + 1]
-    source, row = max(pairwise(between), key=lambda edge: norms[edge[1]] / norms[edge[0]])
+    source, row = flow.steepest_drop(path[path.index(fading[0]) : path.index(layers[-1]) + 1])
     return _Death("fades", row, source)
 
 
@@ -214,24 +196,18 @@ def _will_open(flow: Gradients, row: int, source: int) -> bool:
         # In x / x.norm() the divisor comes from x itself, so it is no factor that could learn.
         own = graph.downstream(source, lambda user: user < row)
         factors = (other for other in factors if other not in own)
-    if _normalises_one_value(graph, row):
-        return False
     return graph.op[row] in _PRODUCTS - _RECURRENT - _ATTENTION and any(
         other != source and flow.norms[other] > _floor(flow) for other in factors
     )
-
-
-def _normalises_one_value(graph: Wiring, row: int) -> bool:
-    """Say whether it is a layer norm over one value, which saves as many means as it has values."""
-    means = (saved.shape for saved in graph.labels.saved[row] if saved.name == "result1")
-    return graph.op[row] == "NativeLayerNorm" and graph.shape(row) in means
 
 
 def _without_noise(flow: Gradients) -> Gradients:
     """Set to zero what a norm over one value sends back: rounding error, times 1/sqrt(eps)."""
     graph = flow.graph
     for row in graph.rows({"NativeLayerNorm"}):
-        if _normalises_one_value(graph, row) and (source := graph.inputs(row).get(0)) is not None:
+        # Over one value, it saves as many means as it has values.
+        means = (saved.shape for saved in graph.labels.saved[row] if saved.name == "result1")
+        if graph.shape(row) in means and (source := graph.inputs(row).get(0)) is not None:
             flow.norms, silent = flow.norms.copy(), {row}
             for earlier in reversed([*graph.upstream(source), source]):
                 if silent.issuperset(graph.consumers(earlier)):
@@ -276,20 +252,33 @@ def _is_activation(graph: Wiring, death: _Death) -> bool:
     return follows_layer or (op in _CLAMPS | _SATURATING and _is_hidden(graph, death.row))
 
 
+def _is_product(run: list[Gradients], death: _Death) -> bool:
+    return run[0].graph.op[death.row] in _PRODUCTS
+
+
 def _had_its_chance(run: list[Gradients], death: _Death) -> bool:
     """Say whether there were enough updates for a product of zeros to have woken."""
-    if run[-1].graph.op[death.row] not in _PRODUCTS or _nothing_learns(run[-1]):
-        return True
-    ratios = [flow.step.parameter_columns.update_ratio for flow in run[:-1]]
-    return sum(bool((ratio > 0).any()) for ratio in ratios) >= _FEWEST_UPDATES
+    updates = sum(any(flow.step.parameter_columns.update_ratio > 0) for flow in run[1:])
+    return updates >= _FEWEST_UPDATES or not _is_product(run, death) or _nothing_learns(run[0])
 
 
-def _finding(parameters: list[Parameter], flow: Gradients, death: _Death, run: int) -> Finding:
-    graph, labels = flow.graph, flow.graph.labels
+def _moves(starved: _Starved) -> bool:
+    """Say whether the optimizer makes a real update of a faint gradient, as Adam can."""
+    states = (
+        flow.step.parameters.get(starved.parameter.label) for flow in starved.run[:FEWEST_STEPS]
+    )
+    return any(state and (state.update_ratio or 0) > _MOVING_SHARE for state in states)
+
+
+def _finding(group: list[_Starved]) -> Finding:
+    parameters, (_, run, death) = [each.parameter for each in group], group[0]
+    flow, graph, labels = run[0], run[0].graph, run[0].graph.labels
     what = "a gradient of zero" if flow.norms[death.source] == 0 else "next to no gradient"
     where = "fades from layer to layer, most" if death.way == "fades" else "dies"
     explanation, fix = _advice(graph, death)
     severity: Severity = "note" if death.way == "switched off" else "warning"
+    if death.way == "fades" and all(map(_moves, group)):
+        severity, explanation = "note", f"{explanation} The optimizer still moves these weights."
     recurrent = [_STATE_WEIGHT.search(parameter.name or "") for parameter in parameters]
     if all(recurrent) and flow.norms[death.source] == 0:
         is_reverse = all(match and match[1] for match in recurrent)
@@ -301,8 +290,8 @@ def _finding(parameters: list[Parameter], flow: Gradients, death: _Death, run: i
     return Finding(
         "dead_gradient",
         severity,
-        f"{subject(parameters)} {verb(parameters, 'gets', 'get')} {what} for "
-        f"{plural(run, 'step')}: it {where} in {labels.op[death.row]}",
+        f"{subject(parameters)} {verb(parameters, 'gets', 'get')} {what} in "
+        f"{plural(len(run), 'watched step')}: it {where} in {labels.op[death.row]}",
         fix,
         places(*map(labels.line, (death.row, death.source, *after))),
         f"A gradient of norm {flow.norms[death.row]:.2g} arrives there, and "
@@ -314,6 +303,7 @@ def _finding(parameters: list[Parameter], flow: Gradients, death: _Death, run: i
 
 
 def _advice(graph: Wiring, death: _Death) -> tuple[str, str]:
+    """Return why the gradient ends at this node, and the fix."""
     op = graph.op[death.row]
     if death.way == "fades":
         return (
@@ -338,8 +328,6 @@ def _advice(graph: Wiring, death: _Death) -> tuple[str, str]:
             "dwarfs the rest, or only the total is used.",
             "check the axis, the scale of the input and what is done with the result.",
         )
-    if op in _RECURRENT:
-        return _FIRST_STEP_ONLY
     if op in _PRODUCTS | _MASKS:
         return (
             "It is multiplied by zeros, or masked out, and nothing learns to change that.",

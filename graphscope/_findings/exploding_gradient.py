@@ -8,16 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.facts import NormClip
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
 from graphscope._data.ops import having
 from graphscope._data.recording import Recording
-from graphscope._findings.gradient_paths import (
-    LAYERS,
-    Gradients,
-    measured_steps,
-)
+from graphscope._data.training import Event
+from graphscope._findings.gradient_paths import LAYERS, Gradients, measured_steps
+from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import BACKWARD, GRADIENTS
 from graphscope._findings.phrases import places
 from graphscope._findings.wiring import Wiring
@@ -40,6 +37,7 @@ _LASTING_SHARE = 0.25
 _SAME_CAUSE = 100
 # Against the gradient of the loss itself. Growth that only undoes a shrinking is no fault.
 _LARGE = 1e3
+# Following a path is slow in a large graph, and so many steps show whether growth lasts.
 _MOST_EXAMINED = 16
 _REARRANGING, _STEEP, _BATCH_NORMS = having("rearranges"), having("steep"), having("across-batch")
 _SCALING = having("rearranges", "adds", "scales") | {"Neg"}
@@ -64,37 +62,33 @@ def find(recording: Recording) -> Iterator[Finding]:
     worst = max((rise.growth for rise in filter(None, [*rises, peak])), default=0)
     diverged = any(np.isinf(step.nodes.measures.gradient_norm).any() for step in recording.steps)
     lasts = len(usual) >= max(_LASTING_SHARE * len(spread), 1 if diverged else 2)
+    run = histories(recording)
+    clips = {clip.locations: clip for clip in run.of_kind("clipped") if "norm" in clip.traits}
     if lasts or worst >= _RUINOUS_GROWTH:
         yield _finding(rises[0], "warning")
-    elif crowding := [f for c in recording.facts.of(NormClip) if (f := _crowding(c, spread))]:
+    elif crowding := [f for clip in clips.values() if (f := _crowding(run, clip, spread))]:
         yield from crowding
     elif rises:
         yield _finding(rises[0], "note")
 
 
-def _crowding(clip: NormClip, measured: list[Gradients]) -> Finding | None:
+def _crowding(run: Histories, clip: Event, measured: list[Gradients]) -> Finding | None:
     """Report a gradient that is far over the limit, and far above all that are clipped with it."""
     tops: dict[str, list[tuple[Gradients, float, float]]] = defaultdict(list)
+    limit = clip.value or math.inf
     for flow in measured:
-        states = flow.step.parameters
-        sizes = {
-            name: states[name].gradient_norm or 0 for name in clip.parameters if name in states
-        }
+        sizes = run.clipped_norms(clip, flow.step)
         if sum(map(bool, sizes.values())) > 2:  # A lone layer's weight and bias starve nobody.
             top = sizes.pop(name := max(sizes, key=sizes.__getitem__))
-            if top >= _CLIP_EXCESS * max(clip.limit, rest := math.hypot(*sizes.values())):
+            if top >= _CLIP_EXCESS * max(limit, rest := math.hypot(*sizes.values())):
                 tops[name].append((flow, top, rest))
     name = max(tops, key=lambda name: len(tops[name]), default="")
     if len(tops[name]) < max(_FEWEST_CLIPS, len(measured) / 2):
         return None
     flow, top, rest = tops[name][0]
     labels = flow.graph.labels
-    path = [
-        row
-        for leaf in flow.leaves.tolist()
-        if labels.parameter[leaf] == name
-        for row in flow.path(leaf)
-    ]
+    leaves = (leaf for leaf in flow.leaves.tolist() if labels.parameter[leaf] == name)
+    path = next(map(flow.path, leaves), [])
     edges = sorted(pairwise(path), key=lambda edge: flow.norms[edge[1]] / flow.norms[edge[0]])
     return Finding(
         "exploding_gradient",
@@ -103,8 +97,8 @@ def _crowding(clip: NormClip, measured: list[Gradients]) -> Finding | None:
         f"together are {rest:.2g}",
         "bring it, or what it is multiplied by, to the scale of the rest, or clip it separately.",
         places(*(labels.line(row) for _, row in edges[:2]), clip.location),
-        f"Clipping to {clip.limit:g} scales all by one factor, which leaves the others "
-        f"{rest * clip.limit / top:.2g}.",
+        f"Clipping to {limit:g} scales all by one factor, which leaves the others "
+        f"{rest * limit / top:.2g}.",
         (name,),
         flow.step.index,
         edges[0][1] if edges else None,

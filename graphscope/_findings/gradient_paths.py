@@ -1,6 +1,7 @@
-"""The size of the gradient along a step's graph."""
+"""Follows the size of the gradient along a step's graph."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,14 +36,18 @@ class Gradients:
             path.append(max(able or users, key=self.norms.item))
         return path
 
+    def steepest_drop(self, path: list[int]) -> tuple[int, int]:
+        """Return the edge of a path that shrinks the gradient most, as its source and its user."""
+        return max(pairwise(path), key=lambda edge: self.norms[edge[1]] / self.norms[edge[0]])
+
 
 def measured_steps(recording: Recording) -> Iterator[Gradients]:
     """Yield the gradients of each step in which they were measured, and were finite."""
     graphs: dict[int, Wiring] = {}
     for step in recording.steps:
-        norms, structure = step.nodes.measures.gradient_norm, step.nodes.structure
-        if not (step.error or np.isnan(norms).all() or np.isinf(norms).any()):
-            if id(structure) not in graphs:
-                graphs[id(structure)] = Wiring(structure)
-            if len((flow := Gradients(step, graphs[id(structure)])).leaves):
-                yield flow
+        structure = step.nodes.structure
+        if id(structure) not in graphs:
+            graphs[id(structure)] = Wiring(structure)
+        flow = Gradients(step, graphs[id(structure)])
+        if len(flow.leaves) and not (step.error or np.isinf(flow.norms).any()):
+            yield flow

@@ -19,6 +19,7 @@ from graphscope._findings.phrases import places
 
 NEEDS = (STEPS,)
 
+# Two rises may be a cache or an optimizer's state that fills.
 _LEAST_RISES = 3
 # Keeping each step's loss is no leak. A line must add this many bytes a step, and this share.
 _LEAST_BYTES, _LEAST_SHARE = 1024, 1e-4
@@ -26,6 +27,11 @@ _LEAST_BYTES, _LEAST_SHARE = 1024, 1e-4
 _PILE = 4
 # A smaller graph sets no peak that matters beside the memory of the process itself.
 _LARGE_GRAPH = 64 * 2**20
+# History that is collected within one update and then let go is accumulation, so a leak must span
+# several updates: one more if it is let go now and then, as at the end of an epoch.
+_FEWEST_UPDATES, _FEWEST_STEPS = 2, 3
+# Without an optimizer, only its length tells history that is let go from accumulation.
+_LONGEST_ACCUMULATION = 10
 _NO_GRAD = "evaluate under torch.no_grad()."
 
 
@@ -70,14 +76,13 @@ def _evaluation_graphs(line: ModelCalls, training_bytes: float) -> Iterator[Find
 
 
 def _is_leak(growth: Growth) -> bool:
-    """History that is collected within one update and then let go is accumulation, not a leak."""
+    """Say whether history was kept for longer than accumulation or a bounded window explains."""
+    if not (growth.was_reset or growth.still_growing):
+        return False
     if growth.updates is None:
-        return (
-            growth.steps >= 10 if growth.was_reset else growth.steps >= 4 and growth.still_growing
-        )
-    if growth.was_reset:
-        return growth.steps >= 4 and growth.updates >= 3
-    return growth.steps >= 3 and growth.updates >= 2 and growth.still_growing
+        return growth.steps >= (_LONGEST_ACCUMULATION if growth.was_reset else _FEWEST_STEPS + 1)
+    extra = growth.was_reset
+    return growth.steps >= _FEWEST_STEPS + extra and growth.updates >= _FEWEST_UPDATES + extra
 
 
 def _finding(growth: Growth) -> Finding:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from graphscope._data.facts import Facts
 from graphscope._data.recording import Recording
+from graphscope._data.step import Step
 from graphscope._data.training import (
     EVERYONE,
     Event,
@@ -71,10 +72,12 @@ class Histories:
         """In the order in which they ended."""
         self._cut()
         self.updates = [round_ for round_ in self.rounds if round_.is_applied]
+        self.busy = {update.end.time: update.passes[-1] for update in self.updates if update.passes}
+        """By time, the updates that applied a new gradient, as the last pass behind each."""
         self.applied = union(round_.parameters for round_ in self.updates)
         # Under ZeRO, steps apply gradients that no pass filled, and the real ones are read.
         filled = self.touched("backward")
-        steps = (e for e in self.log.events if e.what == "step" and "empty" not in e.traits)
+        steps = (e for e in self.of_kind("step") if "empty" not in e.traits)
         has_masters = (moved := union(step.parameters for step in steps)) and not moved & filled
         self.mastered = filled & self.touched("read", "taken") if has_masters else 0
         """The parameters whose gradients may go to master copies."""
@@ -82,14 +85,22 @@ class Histories:
         self.trained = by_optimizers | self.log.written | self.mastered | self.applied
         """The parameters that anything updated, also in steps that were skipped."""
 
+    def of_kind(self, *what: What) -> list[Event]:
+        """Return the events of these kinds, in order."""
+        return [event for event in self.log.events if event.what in what]
+
     def touched(self, *what: What) -> int:
         """Return the parameters to which something happened at least once."""
-        return union(event.parameters for event in self.log.events if event.what in what)
+        return union(event.parameters for event in self.of_kind(*what))
 
     def optimizer(self, event: Event) -> OptimizerHistory | None:
         """Return the optimizer of a step, or None for any other event."""
-        is_step = event.what == "step" and event.optimizers
-        return self.optimizers.get(event.optimizers[0]) if is_step else None
+        return self.optimizers.get(event.optimizers[0]) if event.what == "step" else None
+
+    def clipped_norms(self, clip: Event, step: Step) -> dict[str, float]:
+        """Return the norms, in a step, of the gradients that a clip is given."""
+        states, names = step.parameters, (p.name for p in self.log.among(clip.parameters))
+        return {n: states[n].gradient_norm or 0 for n in names if n in states}
 
     def holder(self, parameters: int) -> OptimizerHistory | None:
         """Return the busiest optimizer that holds some of these parameters."""
@@ -97,6 +108,7 @@ class Histories:
         return max(holders, key=lambda optimizer: optimizer.updates, default=None)
 
     def _groups(self) -> list[int]:
+        """Split the parameters into the largest sets that no event or optimizer divides."""
         groups = [(1 << len(self.log.parameters)) - 1]
         masks = {event.parameters for event in self.log.events}
         for mask in masks | {history.parameters for history in self.optimizers.values()}:
@@ -104,6 +116,7 @@ class Histories:
         return sorted(groups)
 
     def _cut(self) -> None:
+        """Deal the events out to the groups, and cut each group's events into rounds."""
         current, last_clear = {group: Round(group) for group in self.events}, None
         groups_in = cache(lambda mask: [group for group in current if group & mask])
         for event in self.log.events:
@@ -126,6 +139,7 @@ class Histories:
         self.rounds += current.values()
 
     def _ends(self, round_: Round, event: Event) -> bool:
+        """Say whether an event applies or clears a gradient, or takes it out of sight."""
         if event.what == "step":
             is_idle = "frozen" in event.traits and not round_.passes
             return not (is_idle or "zero rate" in event.traits)

@@ -15,19 +15,18 @@ _FEWEST_STEPS = 3
 
 
 def find(recording: Recording) -> Iterator[Finding]:
-    """Trainable weights without a gradient have other causes, which other rules name."""
+    """Report only frozen weights. Other rules say why trainable ones have no gradient."""
     run = histories(recording)
     for optimizer in run.optimizers.values():
-        parameters = run.log.among(optimizer.parameters)
-        is_frozen = not (optimizer.trainable or optimizer.parameters & run.log.reached)
-        if (
-            optimizer.watched_updates < _FEWEST_STEPS
-            or optimizer.applied
-            or not (is_frozen and parameters)
-        ):
+        # A weight that has had a gradient at a step counts as reached.
+        could_learn = optimizer.trainable or optimizer.parameters & run.log.reached
+        if could_learn or optimizer.watched_updates < _FEWEST_STEPS:
             continue
-        freezes = [e for e in run.log.events if e.what == "frozen"]
-        frozen_at = [e.location for e in freezes if e.parameters & optimizer.parameters]
+        if not (parameters := run.log.among(optimizer.parameters)):
+            continue
+        frozen_at = [
+            e.location for e in run.of_kind("frozen") if e.parameters & optimizer.parameters
+        ]
         # While something else learns, these may be waiting for their turn.
         is_alone = not run.trained
         yield Finding(

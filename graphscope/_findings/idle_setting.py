@@ -1,15 +1,15 @@
 """idle_setting: a schedule or a limit does not act as one. That may be meant, so it is a note."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-import numpy as np
-
 from graphscope._data.finding import Finding
-from graphscope._data.parameters import joint_norm
+from graphscope._data.location import Location
 from graphscope._data.recording import Recording
 from graphscope._data.time import Time
-from graphscope._data.training import NO_RATE, OptimizerHistory, updates_below
+from graphscope._data.training import NO_RATE, OptimizerHistory, Schedule, updates_below
 from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import FORWARD, GRADIENTS, UPDATE
 from graphscope._findings.phrases import places
@@ -30,21 +30,20 @@ def find(recording: Recording) -> Iterator[Finding]:
     epochs = max((time.epochs for time in recording.facts.of(Time)), default=0)
     for optimizer in run.optimizers.values():
         if optimizer.schedule and optimizer.updates >= _FEWEST_UPDATES:
-            yield from _schedule(optimizer, epochs if len(run.optimizers) == 1 else 0)
+            # Of several optimizers, each may have had only some of the epochs.
+            yield from _schedule(
+                optimizer, optimizer.schedule, epochs if len(run.optimizers) == 1 else 0
+            )
 
 
 def _constant_clipping(recording: Recording, run: Histories) -> Iterator[Finding]:
-    clips = {e.step: e for e in run.log.events if e.what == "clipped" and "norm" in e.traits}
-    norms: dict[object, list[tuple[float, float]]] = {}
+    """Find the lines whose limit on the norm was exceeded in every update that was measured."""
+    clips = {clip.step: clip for clip in run.of_kind("clipped") if "norm" in clip.traits}
+    norms: dict[tuple[Location, ...], list[tuple[float, float]]] = defaultdict(list)
     for step in recording.steps:
         if (clip := clips.get(step.index)) and clip.value:
-            clipped, columns = (
-                {p.name for p in run.log.among(clip.parameters)},
-                step.parameter_columns,
-            )
-            rows = np.array([listed.name in clipped for listed in columns.listed], bool)
-            if (norm := joint_norm(columns.gradient_norm[rows])) is not None:
-                norms.setdefault(clip.locations, []).append((norm, clip.value))
+            norm = math.hypot(*run.clipped_norms(clip, step).values())
+            norms[clip.locations].append((norm, clip.value))
     for locations, pairs in norms.items():
         if len(pairs) >= _FEWEST_CLIPS and all(norm > limit for norm, limit in pairs):
             yield Finding(
@@ -52,15 +51,15 @@ def _constant_clipping(recording: Recording, run: Histories) -> Iterator[Finding
                 "note",
                 "every update is clipped",
                 "nothing if gradients are meant to be normalised; otherwise raise the limit.",
-                locations,  # type: ignore[arg-type]
+                locations,
                 f"In all {len(pairs):,} that were measured, the norm was above the limit of "
                 f"{pairs[-1][1]:.3g}. Its median is {median(norm for norm, _ in pairs):.3g}.",
             )
 
 
-def _schedule(optimizer: OptimizerHistory, epochs: int) -> Iterator[Finding]:
-    assert optimizer.schedule is not None
-    schedule, updates = optimizer.schedule, optimizer.updates
+def _schedule(optimizer: OptimizerHistory, schedule: Schedule, epochs: int) -> Iterator[Finding]:
+    """Find a scheduler that never steps, or whose schedule is over long before the run is."""
+    updates = optimizer.updates
     group = max(optimizer.groups, key=lambda group: len(group.rates))
     peak = max((noted.rate for noted in group.rates), default=0)
     faded = updates_below(_FADED * peak, group, optimizer)
@@ -74,7 +73,7 @@ def _schedule(optimizer: OptimizerHistory, epochs: int) -> Iterator[Finding]:
     elif schedule.length and schedule.position > 2 * schedule.length:
         message = "the schedule runs out early"
         why = (
-            f"It ends after {schedule.length:,} steps, and has made {schedule.position:,}, so the "
+            f"It ends after {schedule.length:,} steps, and had made {schedule.position:,}, so the "
             "rate swings up and down."
         )
     else:

@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from graphscope._data.curves import Curve
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
 from graphscope._data.recording import Recording
@@ -18,6 +17,8 @@ NEEDS = (FORWARD,)
 
 # A new head is a small part of a model. A note is for more than half, a warning for nearly all.
 _MUCH, _NEARLY_ALL = 0.5, 0.9
+# A library may offer one file to a few models, or a few files to one, with no pass in between.
+_NEIGHBOURS = 2
 # A restored scaler skips a step now and then, but not several at once.
 _MANY_SKIPS = 3
 # A restored schedule moves the rate by far less than this in its first steps.
@@ -28,9 +29,8 @@ _LOSS_JUMP, _NEAR = 2, 10
 
 def find(recording: Recording) -> Iterator[Finding]:
     run = histories(recording)
-    loads = [event for event in run.log.events if event.what == "loaded"]
-    initialised = run.touched("initialised")
-    for load in [*loads, *(event for event in run.log.events if event.what == "copied")]:
+    loads, initialised = run.of_kind("loaded"), run.touched("initialised")
+    for load in run.of_kind("loaded", "copied"):
         if load.parameters & initialised:
             yield from _initialised_again(run, load)
         elif load.value and not load.parameters:
@@ -46,14 +46,13 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 
 def _initialised_again(run: Histories, load: Event) -> Iterator[Finding]:
-    if any(_reloads(event, load) for event in run.log.events):
+    """Report a load of which most is overwritten, unless all of it is loaded once more."""
+    if any(
+        e.time > load.time and not load.parameters & ~e.parameters for e in run.of_kind("loaded")
+    ):
         return
-    writes = [
-        event
-        for event in run.log.events
-        if event.what == "initialised" and event.parameters & load.parameters
-        if event.time >= load.time
-    ]
+    later = (write for write in run.of_kind("initialised") if write.time >= load.time)
+    writes = [write for write in later if write.parameters & load.parameters]
     lost = run.log.among(union(write.parameters for write in writes) & load.parameters)
     loaded = run.log.among(load.parameters)
     matrices = [parameter for parameter in loaded if len(parameter.shape) > 1]
@@ -72,17 +71,9 @@ def _initialised_again(run: Histories, load: Event) -> Iterator[Finding]:
         )
 
 
-def _reloads(event: Event, load: Event) -> bool:
-    return (
-        event.what == "loaded"
-        and event.time > load.time
-        and not load.parameters & ~event.parameters
-    )
-
-
 def _loaded_nothing(load: Event, loads: list[Event]) -> Iterator[Finding]:
-    """A library may offer one file to several models, or several files to one."""
-    if not any(other.parameters and abs(other.time - load.time) <= 2 for other in loads):
+    """Report a load that fits no weight, unless one that does lies right beside it."""
+    if not any(other.parameters and abs(other.time - load.time) <= _NEIGHBOURS for other in loads):
         yield Finding(
             "lost_state",
             "warning",
@@ -96,8 +87,8 @@ def _loaded_nothing(load: Event, loads: list[Event]) -> Iterator[Finding]:
 def _fresh_scaler(optimizer: OptimizerHistory) -> Iterator[Finding]:
     scaler = optimizer.scaler
     if scaler and not scaler.was_loaded and scaler.first_skips >= _MANY_SKIPS:
-        harm = f"It began at its first scale, and so skipped {scaler.first_skips} updates."
-        yield _not_restored("GradScaler", "scaler", harm, scaler.built_at, optimizer.loaded_at)
+        harm = f"It began at its first scale, and so skipped at least {scaler.first_skips} updates."
+        yield _not_restored("scaler", harm, scaler.built_at, optimizer.loaded_at)
 
 
 def _fresh_schedule(optimizer: OptimizerHistory) -> Iterator[Finding]:
@@ -109,13 +100,13 @@ def _fresh_schedule(optimizer: OptimizerHistory) -> Iterator[Finding]:
     harm = "Its schedule starts again from the beginning"
     harm += f", and the rate jumps from {loaded:.3g} to {jumps[0]:.3g}." if jumps else "."
     lines = schedule.built_at, optimizer.loaded_at
-    yield _not_restored("scheduler", "scheduler", harm, *lines, is_harmful=bool(jumps))
+    yield _not_restored("scheduler", harm, *lines, is_harmful=bool(jumps))
 
 
 def _fresh_optimizer(
     recording: Recording, run: Histories, optimizer: OptimizerHistory, load: Event
 ) -> Iterator[Finding]:
-    """Loading only weights is fine-tuning, unless something else shows that a run is resumed."""
+    """Report an optimizer without state in a resumed run. To load only weights is to fine-tune."""
     has_schedule = optimizer.schedule and (optimizer.schedule.first_position or 0) > 1
     has_scaler = optimizer.scaler and optimizer.scaler.was_loaded
     goes_on = any(
@@ -123,38 +114,37 @@ def _fresh_optimizer(
         for other in run.optimizers.values()
         if other.last_stepped < load.time
     )
+    has_partner = any(
+        o.loaded_at and o.parameters & load.parameters for o in run.optimizers.values()
+    )
     jump = _loss_jump(recording, optimizer.first_iteration)
-    if has_schedule or has_scaler or (goes_on and jump):
+    if has_schedule or has_scaler or has_partner or (goes_on and jump):
         harm = "Its momentum and averages start again from nothing"
         harm += f", and the loss jumps from {jump[0]:.3g} to {jump[1]:.3g}." if jump else "."
         lines = optimizer.built_at, load.location
-        yield _not_restored("optimizer", "optimizer", harm, *lines, is_harmful=bool(jump))
+        yield _not_restored("optimizer", harm, *lines, is_harmful=bool(jump))
 
 
 def _loss_jump(recording: Recording, iteration: int) -> tuple[float, float] | None:
     """Return the loss of the loaded weights, and a far higher one from the first few updates."""
-    for curve in recording.facts.of(Curve):
-        if curve.name == "loss":
-            distance = curve.iterations - iteration
-            first, before = (
-                curve.highest[distance == 0],
-                curve.highest[(distance >= -_NEAR) & (distance <= 0)],
-            )
-            after = curve.highest[(distance > 0) & (distance <= _NEAR)]
-            if len(first) and len(after) and after.max() > _LOSS_JUMP * np.abs(before).max():
-                return float(first[0]), float(after.max())
-    return None
+    if (curve := recording.curves.get("loss")) is None:
+        return None
+    distance = curve.iterations - iteration
+    before = curve.highest[(distance >= -_NEAR) & (distance <= 0)]
+    after = curve.highest[(distance > 0) & (distance <= _NEAR)].max(initial=0)
+    has_jumped = 0 in distance and after > _LOSS_JUMP * np.abs(before).max()
+    return (float(before[-1]), float(after)) if has_jumped else None
 
 
 def _not_restored(
-    part: str, variable: str, harm: str, *lines: Location | None, is_harmful: bool = True
+    part: str, harm: str, *lines: Location | None, is_harmful: bool = True
 ) -> Finding:
     severity: Severity = "warning" if is_harmful else "note"
     return Finding(
         "lost_state",
         severity,
         f"the run is resumed without the state of its {part}",
-        f"save {variable}.state_dict() with the rest, and load it when you resume.",
+        f"save {part}.state_dict() with the rest, and load it when you resume.",
         places(*lines),
         harm,
     )

@@ -18,13 +18,20 @@ from graphscope._findings.sightings import Mistake, Sighting, gathered
 
 NEEDS = (BACKWARD, FORWARD, GRADIENTS, STEPS, RUN, UPDATE)
 
+# Fewer may be the start of a warm-up.
 _FEWEST_UPDATES = 3
 # The share of elements that moved in the best update: of one parameter, and of all together.
 _STUCK, _MOSTLY_STUCK = 0.02, 0.15
+# A smaller parameter may stand still by chance.
 _FEWEST_ELEMENTS = 8
 # A bias before a normalisation has only rounding noise for a gradient, and loses nothing.
 _NOISE = 0.01
-_SMALLEST_HALF = 2.0**-24
+# A gradient is flushed to zero only if its elements are near float16's smallest, 2**-24.
+_NEARLY_FLUSHED = 8 * 2.0**-24
+# A cast changes the norm by far less, unless elements underflow.
+_KEPT_SHARE = 0.5
+# Only the latest steps are judged, since a GradScaler may need the first to find its scale.
+_LATEST_STEPS = 12
 
 # A step of less than a quarter of the gap between neighbouring numbers rounds back to the old one.
 _SMALLEST_SHARE = {"float16": 2.0**-10 / 4, "bfloat16": 2.0**-7 / 4}
@@ -51,6 +58,7 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 
 def _zero_rates(run: Histories, optimizer: OptimizerHistory) -> Iterator[Finding]:
+    """Find groups whose learning rate has stayed at zero up to the end."""
     groups = [group for group in optimizer.groups if group.rates]
     stuck = [g for g in groups if updates_below(NO_RATE, g, optimizer) >= _FEWEST_UPDATES]
     is_whole = len(stuck) == len(groups)
@@ -76,15 +84,15 @@ def _zero_rates(run: Histories, optimizer: OptimizerHistory) -> Iterator[Finding
 
 
 def _stuck_averages(run: Histories) -> Iterator[Sighting]:
-    for event in run.log.events:
-        if event.what == "blended" and 0 < (event.value or 0) < _SMALLEST_SHARE.get(
-            event.detail, 0
-        ):
+    """Find running averages whose share is too small for their precision."""
+    for event in run.of_kind("blended"):
+        if 0 < (event.value or 0) < _SMALLEST_SHARE.get(event.detail, 0):
             copies = event.parameters & ~(run.held | run.applied)
             yield Sighting(_STUCK_AVERAGE, event, copies, event.locations, event)
 
 
 def _rounded(measured: list[Rounding]) -> Iterator[Finding]:
+    """Report the parameters of which hardly an element changed in any update."""
     measured = [fact for fact in measured if fact.updates >= _FEWEST_UPDATES]
     largest = max((f.gradient_norm for f in measured if math.isfinite(f.gradient_norm)), default=0)
     real = [fact for fact in measured if fact.gradient_norm >= _NOISE * largest]
@@ -104,7 +112,7 @@ def _rounded(measured: list[Rounding]) -> Iterator[Finding]:
         else "keep the weights in float32 and compute under autocast, or use an optimizer with "
         "Kahan summation or stochastic rounding.",
         places(*first.locations),
-        f"In {first.updates:,} updates, {share} of the elements that had a gradient changed."
+        f"In {first.updates:,} watched updates, {share} of the elements with a gradient changed."
         + " The rate is still rising." * first.is_warming,
         names(parameters),
         first.step,
@@ -116,10 +124,8 @@ def _moved(facts: list[Rounding]) -> float:
 
 
 def _underflows(recording: Recording) -> Iterator[Finding]:
-    """A place counts if it loses the gradient in most steps, the last among them."""
-    if not any("float16" in step.nodes.structure.dtype.values for step in recording.steps):
-        return
-    flows = list(measured_steps(recording))[-4 * _FEWEST_UPDATES :]
+    """Report the first place that loses the gradient in most steps, the last among them."""
+    flows = list(measured_steps(recording))[-_LATEST_STEPS:]
     losses = [{flow.graph.labels.location[e[0]]: e for e in _flushes(flow)} for flow in flows]
     counts = Counter(place for edges in losses for place in edges)
     for place, edge in losses[-1].items() if losses else ():
@@ -132,13 +138,13 @@ def _flushes(flow: Gradients) -> Iterator[tuple[int, int]]:
     """Yield the edges into float16 that lose most of a gradient, the nearest to the loss first."""
     graph, norms = flow.graph, flow.norms
     edges, is_half = graph.labels.edges, graph.labels.dtype.where("float16".__eq__)
-    shrinks = is_half[edges.source] & (norms[edges.source] < 0.5 * norms[edges.target])
+    shrinks = is_half[edges.source] & (norms[edges.source] < _KEPT_SHARE * norms[edges.target])
     for edge in np.flatnonzero(shrinks)[::-1].tolist():
         row, source = int(edges.target[edge]), int(edges.source[edge])
         if graph.op[row] == "ToCopy" and not is_half[row]:
             if graph.consumers(source) == [row]:
                 yield row, source
-        elif norms[source] == 0 and _typical(flow, row, source) < 8 * _SMALLEST_HALF:
+        elif norms[source] == 0 and _typical(flow, row, source) < _NEARLY_FLUSHED:
             zeros = graph.upstream(source, lambda earlier: norms[earlier] == 0)
             if any(norms[leaf] == 0 for leaf in np.intersect1d([source, *zeros], flow.leaves)):
                 yield row, source
@@ -156,7 +162,7 @@ def _underflow(flow: Gradients, row: int, source: int) -> Finding:
     graph, norms, labels = flow.graph, flow.norms, flow.graph.labels
     starved = [
         Parameter(name, graph.shape(leaf), name.rpartition(".")[0])
-        for leaf in (source, *graph.upstream(source, lambda _: True))
+        for leaf in (source, *graph.upstream(source))
         if norms[leaf] == 0 and (name := labels.parameter[leaf])
     ]
     return Finding(

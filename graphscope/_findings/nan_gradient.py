@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.facts import NonFiniteStep, Parameter
+from graphscope._data.facts import NonFiniteStep
 from graphscope._data.finding import Finding
 from graphscope._data.location import Location
 from graphscope._data.nodes import Node, Nodes
@@ -24,11 +24,7 @@ from graphscope._data.recording import Recording
 from graphscope._data.step import Step
 from graphscope._data.words import plural, spans
 from graphscope._findings.histories import histories
-from graphscope._findings.nan_origin import (
-    Origin,
-    non_finite_values,
-    origin_of,
-)
+from graphscope._findings.nan_origin import Origin, non_finite_values, origin_of
 from graphscope._findings.needs import BACKWARD, GRADIENTS
 from graphscope._findings.phrases import at, places
 from graphscope._findings.wiring import Wiring
@@ -36,6 +32,7 @@ from graphscope._findings.wiring import Wiring
 NEEDS = (BACKWARD, GRADIENTS)
 
 # Weights that start at zero and grow steadily gain at most 10× over the ten steps that are kept.
+# Beyond the norm, a product of a few layers overflows, however long it took to get there.
 _RUNAWAY_GROWTH, _RUNAWAY_NORM = 20, 1e9
 _STEPS_SHOWN, _NODES_SHOWN = 5, 4
 
@@ -147,6 +144,7 @@ def _origin(step: Step, recording: Recording, culprit: Node | None) -> Origin | 
 
 
 def _in_forward(origin: Origin) -> _Cause:
+    """Explain a loss from the first non-finite value behind it."""
     value, related = origin.value, origin.related
     kind, call = "NaN" if value.is_nan else "an infinity", f"`{value.op}`"
     then = related.location if related else None
@@ -222,7 +220,7 @@ def _runaway(
         sizes.append(math.inf)
     if len(sizes) < 2 or (sizes[-1] < _RUNAWAY_GROWTH * min(sizes) and sizes[-1] < _RUNAWAY_NORM):
         return None
-    updates = [p.optimizer_at for p in recording.facts.of(Parameter) if p.optimizer == "stepped"]
+    updates = [o.stepped_at for o in histories(recording).optimizers.values() if o.updates]
     return _Cause(
         f", after updates drove the weights' norm from {min(sizes):.3g} to {sizes[-1]:.3g}",
         cause.what and f"It overflows{at(cause.locations[0])}{cause.what}.",
@@ -232,6 +230,7 @@ def _runaway(
 
 
 def _in_backward(bad: NonFiniteStep, nodes: Nodes, culprit: Node, origin: Origin | None) -> _Cause:
+    """Explain a gradient that turns non-finite in `culprit`, although the loss is finite."""
     what, fix = f"the gradient turns non-finite in {culprit.op}", _fix(culprit.op)
     why = "The loss is finite, but this operation has no finite slope here."
     earlier = None
@@ -255,9 +254,8 @@ def _in_backward(bad: NonFiniteStep, nodes: Nodes, culprit: Node, origin: Origin
 
 
 def _lead_up(bad: NonFiniteStep) -> str:
+    """List the losses and norms of the last steps, as far as any before the bad one is known."""
     shown = bad.norms[-_STEPS_SHOWN:]
-    if len(shown) < 2:
-        return ""
     rows = {
         "loss": [norms.loss for norms in shown],
         "gradient norm": [norms.gradient for norms in shown],

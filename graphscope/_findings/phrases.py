@@ -1,4 +1,4 @@
-"""Pieces that several kinds of finding share."""
+"""Words the parameters and the lines of a finding."""
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
@@ -35,12 +35,15 @@ def subject(parameters: Sequence[Parameter]) -> str:
 
 
 def verb(parameters: Sequence[Parameter], one: str, many: str) -> str:
+    """Choose the form of a verb that agrees with `subject(parameters)`."""
     return one if len(parameters) == 1 else many
 
 
 def names(parameters: Iterable[Parameter]) -> tuple[str, ...]:
+    """Return what `Finding.parameters` lists for these parameters."""
     return tuple(parameter.label for parameter in parameters)
 
 
 def at(location: Location | None) -> str:
+    """Return " at file:line" for a sentence, or nothing if the line is unknown."""
     return f" at {location}" if location else ""

@@ -13,7 +13,11 @@ from graphscope._findings.phrases import names, places, subject
 
 
 class Mistake(NamedTuple):
-    """The texts of a finding, with fields for `who`, `detail`, `times`, `updates` and `passes`."""
+    """The texts of a finding, with fields for `who`, `detail`, `times`, `updates` and `passes`.
+
+    The log leaves out skipped steps and the middle of a long run, so a text that gives a count
+    says that it is of what was watched.
+    """
 
     message: str
     explanation: str
@@ -42,12 +46,12 @@ def gathered(kind: str, histories: Histories, sightings: Iterable[Sighting]) -> 
     for (mistake, _), group in alike.items():
         times = len({sighting.event.time for sighting in group})
         parameters = histories.log.among(union(sighting.parameters for sighting in group))
-        if times < mistake.least or not (parameters or "{who}" not in mistake.message):
+        if times < mistake.least or ("{who}" in mistake.message and not parameters):
             continue
         words = {
-            "who": subject(parameters) if parameters else "",
-            "updates": plural(times, "update"),
-            "passes": plural(times, "training pass", "training passes"),
+            "who": subject(parameters),
+            "updates": plural(times, "watched update"),
+            "passes": plural(times, "watched pass", "watched passes"),
             "times": f"{times:,}",
             "detail": group[-1].detail,
         }

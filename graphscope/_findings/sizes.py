@@ -1,4 +1,4 @@
-"""How large each node's outputs and inputs are."""
+"""Works out how large each node's outputs and inputs are."""
 
 import math
 import re
@@ -21,7 +21,7 @@ def output_bytes(structure: Structure) -> Floats:
 
 
 def largest_input(structure: Structure, sizes: Floats) -> Floats:
-    """For each node, the largest of `sizes` among its producers, per output of that producer."""
+    """Return for each node the largest of its producers' `sizes`, per output of that producer."""
     outputs = np.array([len(shapes or (0,)) for shapes in structure.shapes.values])
     each = sizes / outputs[structure.shapes.codes]
     largest = np.zeros(len(structure))

@@ -46,7 +46,7 @@ _WIDTH = 20
 def find(recording: Recording) -> Iterator[Finding]:
     sparse_tables = {table.parameter for table in recording.facts.of(SparseTable)}
     for step in typical_steps(recording):
-        if not (step.backward_seconds and len(step.nodes)):
+        if not step.backward_seconds:
             continue
         graph = _Graph(step)
         yield from _indexing(graph)

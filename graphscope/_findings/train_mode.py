@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from graphscope._data.finding import Finding
 from graphscope._data.recording import Recording
 from graphscope._data.training import ModelCalls
-from graphscope._findings.histories import histories
+from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import BACKWARD, FORWARD
 from graphscope._findings.phrases import places
 
@@ -16,7 +16,7 @@ def find(recording: Recording) -> Iterator[Finding]:
     lines = recording.facts.of(ModelCalls)
     # A program that anywhere samples from its dropout, for an uncertainty, means it to be on.
     sampled = {line.dropout_at for line in lines if line.sampled and not line.trained}
-    events = histories(recording).log.events
+    run = histories(recording)
     reported = set()
     for line in filter(_is_evaluation, lines):
         has_dropout = line.dropout_at is not None and line.dropout_at not in sampled
@@ -26,7 +26,7 @@ def find(recording: Recording) -> Iterator[Finding]:
             continue
         reported.add(line.scored_at or line.exported_at)
         if line.is_training:
-            switches = [e for e in events if e.what == "train" and e.parameters & line.parameters]
+            switches = [e for e in run.of_kind("train") if e.parameters & line.parameters]
             cause = "The model is in training mode"
             fix = "call eval() before the evaluation, and train() after it."
             where = [line.location, line.scored_at, *(e.location for e in switches[-1:])]
@@ -48,6 +48,29 @@ def find(recording: Recording) -> Iterator[Finding]:
             f"{cause}, so {', and '.join(harms)}.",
             step=line.step,
         )
+    yield from (_left_training(line) for line in lines if _is_loaded_to_predict(line, run))
+
+
+def _is_loaded_to_predict(line: ModelCalls, run: Histories) -> bool:
+    """Say whether it exports the results of a loaded model that is still in its initial mode."""
+    has_effect = line.is_training and (line.dropout_at or line.updates_statistics)
+    is_loaded = line.parameters & run.touched("loaded")
+    is_untouched = not line.parameters & (run.held | run.touched("train", "backward"))
+    is_other_use = line.trained or line.sampled or _is_evaluation(line)
+    return bool(has_effect and line.exported_at and is_loaded and is_untouched and not is_other_use)
+
+
+def _left_training(line: ModelCalls) -> Finding:
+    """Give a note, since some generators, such as pix2pix, predict in training mode on purpose."""
+    return Finding(
+        "train_mode",
+        "note",
+        "a loaded model predicts in training mode",
+        "call eval() after loading it.",
+        places(line.location, line.exported_at),
+        "A state dict holds no mode, so dropout is on, and batch norm uses each batch's figures.",
+        step=line.step,
+    )
 
 
 def _is_evaluation(line: ModelCalls) -> bool:

@@ -35,7 +35,7 @@ def find(recording: Recording) -> Iterator[Finding]:
         if line.passed_over >= max(line.backpropagated, _FEWEST_DROPPED):
             yield _passed_over(run, line, parameters)
         # Only the code can tell that an unread value is not for a log that is written now and then.
-        elif not line.backpropagated and line.unread == line.dropped and line.is_discarded:
+        elif line in never and line.unread == line.dropped and line.is_discarded:
             yield _thrown_away(line, parameters)
 
 
@@ -86,7 +86,7 @@ def _thrown_away(line: Losses, parameters: list[Parameter]) -> Finding:
 
 
 def _passed_over(run: Histories, line: Losses, parameters: list[Parameter]) -> Finding:
-    passes = [event.location for event in run.log.events if event.what == "backward"]
+    passes = [event.location for event in run.of_kind("backward")]
     return Finding(
         "unused_loss",
         "warning" if 2 * line.unread >= line.passed_over else "note",
@@ -94,8 +94,8 @@ def _passed_over(run: Histories, line: Losses, parameters: list[Parameter]) -> F
         "call backward() on each of them, or on their sum. If the rest are only for a log, "
         "compute those under torch.no_grad().",
         places(line.location, *passes[-1:]),
-        f"{line.backpropagated:,} were backpropagated, and {line.passed_over:,} were dropped with "
-        "their graphs.",
+        f"In the steps that were watched, {line.backpropagated:,} were backpropagated, and "
+        f"{line.passed_over:,} were dropped with their graphs.",
         names(parameters),
         line.step,
     )

@@ -52,6 +52,7 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 
 def _false_freezes(run: Histories) -> Iterator[Sighting]:
+    """Find freezes that set the wrong flag, or that leave a gradient for the optimizer."""
     freezes: dict[int, Event] = {}
     has_learned = 0
     for round_ in run.rounds:
@@ -89,7 +90,6 @@ def _force(run: Histories, step: Event, *, is_stale: bool = False, has_learned: 
 
 def _zeroed(run: Histories) -> Iterator[Sighting]:
     """Find gradients that are zeroed, wholly or in part, before step after step."""
-    busy = {update.end.time: update.passes[-1] for update in run.updates if update.passes}
     # A program that writes the weights may be restoring them. Decay leaves a pruned zero as it is.
     written, pruned = run.touched("written"), run.touched("pruned")
     was_zeroed = has_learned = 0
@@ -102,7 +102,7 @@ def _zeroed(run: Histories) -> Iterator[Sighting]:
             masks = (e for e in round_.since(round_.passes[0]) if e.what == "masked")
             line = next((mask.location for mask in masks), None)
         elif not round_.passes and round_.before and round_.dropped:
-            line = round_.before.end.location if round_.dropped is busy.get(step.time) else None
+            line = round_.before.end.location if round_.dropped is run.busy.get(step.time) else None
         if force and line and was_zeroed & group and not group & written:
             yield Sighting(_ZEROED, step, group, (line, optimizer.built_at, step.location), force)
         was_zeroed = was_zeroed | group if line else was_zeroed & ~group
@@ -110,7 +110,10 @@ def _zeroed(run: Histories) -> Iterator[Sighting]:
 
 
 def _moving_statistics(run: Histories) -> Iterator[Sighting]:
-    """Weights that do learn at times take turns with another network, or are frozen for a stage."""
+    """Find frozen batch norms whose running statistics change.
+
+    Weights that do learn at times take turns with another network, or are frozen for a stage.
+    """
     for group, events in run.events.items():
         switches: dict[int, Event] = {}
         """The latest for each module, by its parameters, and the very latest last."""

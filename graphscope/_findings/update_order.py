@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from graphscope._data.facts import NonFiniteStep
@@ -26,9 +27,7 @@ _NO_LIMIT = 1e6
 _NEAR_THE_SCALE = 20
 
 
-def _mistake(message: str, explanation: str, fix: str, least: int = _REPEATED) -> Mistake:
-    return Mistake(message, explanation, fix, least=least)
-
+_mistake = partial(Mistake, least=_REPEATED)
 
 _NOT_CLEARED = _mistake(
     "the gradients of {who} are not cleared between updates",
@@ -70,22 +69,22 @@ _OTHER_WEIGHTS = _mistake(
 )
 _CLEARED_UNUSED = _mistake(
     "the gradients of {who} are cleared before anything uses them",
-    "The gradients of {times} of {detail:,} backward passes were neither applied nor read.",
+    "The gradients of {times} of {detail:,} watched passes were neither applied nor read.",
     "call step() before the next zero_grad(). To accumulate, clear only after step().",
-    _HABITUAL,
+    least=_HABITUAL,
 )
 _NEVER_STEPS = _mistake(
     "the optimizer of {who} never steps",
-    "The gradients of {times} backward passes were cleared, and none was applied.",
+    "The gradients of {passes} were cleared, and none was applied.",
     "call step() on this optimizer too, or freeze them if they should stay fixed. If its turn "
     "comes later, record more steps.",
-    _HABITUAL,
+    least=_HABITUAL,
 )
 _NOT_STORED = _mistake(
     "the update of {who} is computed but never stored",
-    "In {times} steps the line made a new tensor, and left the parameter as it was.",
+    "In {times} watched steps the line made a new tensor, and left the parameter as it was.",
     "change it in place: `with torch.no_grad(): p -= rate * p.grad`.",
-    _HABITUAL,
+    least=_HABITUAL,
 )
 _APPLIED_SCALED = _mistake(
     "the gradients of {who} are applied without being unscaled",
@@ -94,38 +93,38 @@ _APPLIED_SCALED = _mistake(
 )
 _CLIPPED_SCALED = _mistake(
     "gradients are clipped before they are unscaled",
-    "The limit was applied {times} times to gradients that a GradScaler had multiplied. "
+    "In {updates}, the limit was applied to gradients that a GradScaler had multiplied. "
     "Unscaling then divides them by its scale, which leaves them far too small.",
     "call scaler.unscale_(optimizer) before clipping.",
 )
 _CLIPPED_LATE = _mistake(
     "gradients are clipped after the step",
-    "All {times} times, the optimizer had already applied them unclipped.",
+    "All {times} times that were watched, the optimizer had already applied them unclipped.",
     "clip after backward(), and before step().",
 )
 _CLIPPED_EARLY = _mistake(
     "gradients are clipped before backward, or after they are cleared",
-    "All {times} times, there was no gradient to clip.",
+    "All {times} times that were watched, there was no gradient to clip.",
     _CLIPPED_LATE.fix,
 )
 _CLIPPED_OTHERS = _mistake(
     "the gradients that are clipped are not the ones that are applied",
-    "All {times} times, those of {who} were clipped and then cleared.",
+    "All {times} times that were watched, those of {who} were clipped and then cleared.",
     "clip the parameters of the optimizer that steps next.",
 )
 _CLIPPED_NOTHING = _mistake(
     "clipping is given no parameters",
-    "All {times} times the list was empty, as a generator is once it has been used.",
+    "All {times} times that were watched, the list was empty, as a spent generator is.",
     "call model.parameters() anew each time, or keep a list.",
 )
 _REBUILT = _mistake(
     "the optimizer of {who} is built anew and loses its state",
-    "{times} times, a new {detail} took over without the momentum or averages of the last.",
+    "At least {times} times, a new {detail} took over without the momentum or averages so far.",
     "build it once, outside the loop. To change the rate, set it in optimizer.param_groups.",
 )
 _SCHEDULER_LEFT = _mistake(
     "the scheduler sets the rate of an optimizer that is no longer used",
-    "It stepped {detail:,} times while another optimizer updated {who}.",
+    "It stepped at least {detail:,} times while another optimizer updated {who}.",
     "build the scheduler from the optimizer that steps.",
     least=1,
 )
@@ -159,11 +158,11 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 
 def _applied_again(run: Histories) -> Iterator[Sighting]:
+    """Find updates that apply a gradient which has been applied before."""
     for update in run.updates:
         end, parameters = update.end, update.parameters
         ours = run.optimizer(end)
-        if ours and ours.repeated & parameters:
-            twice = ours.repeated & parameters
+        if ours and (twice := ours.repeated & parameters):
             yield Sighting(_LISTED_TWICE, end, twice, (ours.built_at, end.location))
         if (earlier := update.leftover) is None:
             continue
@@ -213,14 +212,14 @@ def _mixed_losses(run: Histories) -> Iterator[Sighting]:
 
 
 def _cleared_early(run: Histories, recording: Recording) -> Iterator[Sighting]:
-    # To clear only some of an optimizer's gradients is a way to freeze those.
-    busy = {update.end.time for update in run.updates if update.passes}
-    passes = {event.time: event for event in run.log.events if event.what == "backward"}
+    """Find updates without a gradient, since theirs was cleared or went to other weights."""
+    passes = {event.time: event for event in run.of_kind("backward")}
     losses = {step.index: step.nodes[-1].location for step in recording.steps if step.nodes}
     for round_ in run.rounds:
         end, clear = round_.end, round_.before
         is_update = end.what not in ("cleared", "unseen") and not round_.passes
-        if is_update and round_.dropped and clear and end.time not in busy:
+        # To clear only some of an optimizer's gradients is a way to freeze those.
+        if is_update and round_.dropped and clear and end.time not in run.busy:
             parameters, latest = round_.parameters & ~run.applied, passes.get(end.time - 1)
             if latest is not None and clear.end.time < latest.time:
                 lines = losses.get(latest.step), latest.location, end.location
@@ -231,12 +230,11 @@ def _cleared_early(run: Histories, recording: Recording) -> Iterator[Sighting]:
 
 
 def _not_stored(run: Histories) -> Iterator[Sighting]:
-    changed = run.stepped | run.trained
-    for event in run.log.events:
-        if event.what == "computed":
-            named = [p for p in run.log.among(event.parameters & ~changed) if p.name or p.made_at]
-            if named:
-                yield Sighting(_NOT_STORED, event, event.parameters & ~changed, event.locations)
+    """Find weights whose update is computed and dropped. An attack does that to a mere input."""
+    for event in run.of_kind("computed"):
+        still = event.parameters & ~(run.stepped | run.trained)
+        if any(parameter.name or parameter.made_at for parameter in run.log.among(still)):
+            yield Sighting(_NOT_STORED, event, still, event.locations)
 
 
 def _wasted_passes(run: Histories, rejected: int) -> Iterator[Sighting]:
@@ -247,14 +245,17 @@ def _wasted_passes(run: Histories, rejected: int) -> Iterator[Sighting]:
         is_trained = round_.parameters & trained
         used.update(round_.passes if is_trained and round_.end.what != "cleared" else _read(round_))
         cleared |= dict.fromkeys(round_.passes if is_trained else (), round_)
-    passes = [event for event in run.log.events if event.what == "backward"]
-    totals = Counter(map(_line, passes))
-    wasted = [backward for backward in cleared if backward not in used]
+    totals = Counter(map(_line, run.of_kind("backward")))
+    wasted: dict[object, list[Event]] = defaultdict(list)
+    for backward in cleared:
+        wasted[_line(backward)] += [backward] * (backward not in used)
     first_update = min((update.end.time for update in run.updates), default=0)
-    for line, count in Counter(map(_line, wasted)).items():
-        here = [backward for backward in wasted if _line(backward) == line]
-        is_rehearsal = count == totals[line] and here[-1].time < first_update
-        if not is_rehearsal and count - rejected >= max(_HABITUAL, _WASTED_SHARE * totals[line]):
+    for line, here in wasted.items():
+        # A line that runs only before training is a rehearsal, as to find the largest batch.
+        is_rehearsal = len(here) == totals[line] and here[-1].time < first_update
+        if not is_rehearsal and len(here) - rejected >= max(
+            _HABITUAL, _WASTED_SHARE * totals[line]
+        ):
             for backward in here:
                 holder = run.holder(backward.parameters)
                 then = holder and (holder.stepped_at or holder.built_at)
@@ -274,6 +275,7 @@ def _line(event: Event) -> object:
 
 
 def _never_stepped(run: Histories) -> Iterator[Sighting]:
+    """Find weights whose optimizer only ever clears their gradients."""
     idle = run.held & ~(run.stepped | run.trained)
     appliers = {backward: update.end for update in run.updates for backward in update.passes}
     rounds = [round_ for round_ in run.rounds if round_.parameters & idle and round_.passes]
@@ -293,6 +295,7 @@ def _never_stepped(run: Histories) -> Iterator[Sighting]:
 
 
 def _still_scaled(run: Histories) -> Iterator[Sighting]:
+    """Find gradients that are clipped or applied while they hold a GradScaler's factor."""
     for round_ in run.rounds:
         if not round_.passes or (scale := (backward := round_.passes[-1]).value) is None:
             continue
@@ -310,9 +313,7 @@ def _still_scaled(run: Histories) -> Iterator[Sighting]:
 def _idle_clips(run: Histories) -> Iterator[Sighting]:
     """Find the lines that clip, and of which no call can have had an effect."""
     outcomes: dict[Event, list[Sighting | None]] = {
-        event: []
-        for event in run.log.events
-        if event.what == "clipped" and (event.value or 0) < _NO_LIMIT
+        event: [] for event in run.of_kind("clipped") if (event.value or 0) < _NO_LIMIT
     }
     for round_ in run.rounds:
         for clip in filter(outcomes.__contains__, round_.events):
@@ -326,6 +327,7 @@ def _idle_clips(run: Histories) -> Iterator[Sighting]:
     for found in by_line.values():
         if all(found):
             seen = [*filter(None, found)]
+            # Beside these, a weight that merely had no gradient is no second mistake.
             yield from [s for s in seen if s.mistake in (_CLIPPED_LATE, _CLIPPED_OTHERS)] or seen
 
 
@@ -345,17 +347,18 @@ def _clip_outcome(clip: Event, round_: Round) -> Sighting | None:
 
 
 def _replaced_optimizers(run: Histories) -> Iterator[Sighting]:
+    """Find optimizers that take over from another, without its state or its scheduler."""
+    scheduled = [(old, old.schedule) for old in run.optimizers.values() if old.schedule]
     for new in run.optimizers.values():
-        old = None if new.predecessor is None else run.optimizers.get(new.predecessor)
         occasion = Event("step", NOBODY, step=new.first_step, time=new.first_stepped)
-        if old and _goes_on_without_state(new, old, run):
+        if (old := run.optimizers.get(new.predecessor)) and _goes_on_without_state(new, old, run):
             lines = new.built_at, new.stepped_at
             yield Sighting(_REBUILT, occasion, new.trainable, lines, new.kind)
-        for other in run.optimizers.values() if new.updates and not new.schedule else ():
-            schedule, shared = other.schedule, other.parameters & new.applied
-            is_idle = schedule and other.last_stepped < new.first_stepped <= schedule.time
-            if schedule and shared and is_idle and schedule.idle_steps > _REPEATED:
-                places = schedule.stepped_at, new.built_at, other.built_at
+        for old, schedule in () if new.schedule else scheduled:
+            is_left = old.last_stepped < new.first_stepped <= schedule.time
+            shared = old.parameters & new.applied
+            if is_left and shared and schedule.idle_steps >= _HABITUAL:
+                places = schedule.stepped_at, new.built_at, old.built_at
                 yield Sighting(_SCHEDULER_LEFT, occasion, shared, places, schedule.idle_steps)
 
 
@@ -365,7 +368,7 @@ def _goes_on_without_state(new: OptimizerHistory, old: OptimizerHistory, run: Hi
     if not (is_alike and old.has_state and new.built > old.last_stepped) or new.began_with_state:
         return False
     return not any(
-        event.what in ("written", "loaded") and event.parameters & new.trainable
-        for event in run.log.events
+        event.parameters & new.trainable
+        for event in run.of_kind("written", "loaded")
         if old.last_stepped <= event.time < new.first_stepped
     )

@@ -144,7 +144,7 @@ def stepwise(optimizer):
     ("dropped", "schedule", "scale", "severity", "line"),
     [
         (None, decaying, 100, None, None),
-        ("scaler", decaying, 100, "warning", "GradScaler"),
+        ("scaler", decaying, 100, "warning", "scaler"),
         ("scaler", decaying, 0.01, None, None),
         ("scheduler", decaying, 0.01, "warning", "LambdaLR"),
         ("scheduler", stepwise, 0.01, "note", "StepLR"),
@@ -256,3 +256,18 @@ def test_the_log_of_a_long_run_stays_short_and_keeps_a_mistake_from_its_middle(
     assert [(f.kind, f.step) for f in long.findings] == [("update_order", 80)]
     assert long.facts.of(OptimizerHistory)[0].updates == 280
     assert findings(gs.load(long.save(tmp_path / "run.gscope"))) == long.findings
+
+
+def test_updates_that_a_budget_leaves_unwatched_are_counted_with_their_rates():
+    run = Learner(kind=torch.optim.SGD, rate=0.0)
+
+    def warm_up_late():
+        run.train(5)
+        run.optimizer.param_groups[0]["lr"] = 0.01
+        run.train(5)
+
+    rec = recorded(warm_up_late, overhead=1e-9)
+    (history,) = rec.facts.of(OptimizerHistory)
+    assert history.watched_updates < history.updates == 60
+    assert [(noted.update, noted.rate) for noted in history.groups[0].rates] == [(0, 0), (30, 0.01)]
+    assert "lost_update" not in [finding.kind for finding in rec.findings]

@@ -19,13 +19,13 @@ def severities(found, kind):
     return [finding.severity for finding in found if finding.kind == kind]
 
 
-def train(loss_of, steps=4, clip=None):
+def train(loss_of, steps=4, clip=None, kind=torch.optim.SGD, rate=1e-13):
     """The layers start as the identity and hardly move, so each gain is what the test spells."""
     layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(8))
     for layer in layers:
         nn.init.eye_(layer.weight)
         nn.init.zeros_(layer.bias)
-    optimizer = torch.optim.SGD(layers.parameters(), 1e-13)
+    optimizer = kind(layers.parameters(), rate)
     with gs.record(layers, gradients=True) as rec:
         for step in range(steps):
             optimizer.zero_grad()
@@ -88,6 +88,39 @@ def test_over_how_many_layers_a_gradient_must_fade(depth, expected):
         return (x + m[7](torch.ones(2))).sum()
 
     assert severities(train(loss_of), "dead_gradient") == expected
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(1e-3, ["note"]), (1e-5, ["warning"])])
+def test_a_faded_gradient_is_a_note_if_the_optimizer_makes_up_for_it(rate, expected):
+    def loss_of(m, x, _):
+        for layer in m[:7]:
+            x = layer(x) / 11
+        return (x + m[7](torch.ones(2))).sum()
+
+    found = train(loss_of, kind=torch.optim.Adam, rate=rate / 2)
+    assert severities(found, "dead_gradient") == expected
+
+
+@pytest.mark.parametrize(("first", "expected"), [(3, ["warning"]), (6, [])])
+@pytest.mark.parametrize("is_activation", [True, False])
+def test_only_an_activation_can_die_later_and_must_stay_dead(first, expected, is_activation):
+    def loss_of(m, x, step):
+        dead = m[0](x * (1 if step < first else -1))
+        hidden = dead.relu() if is_activation else (dead + 0).relu()
+        return m[1](hidden).sum() if is_activation else m[1](x).sum() + hidden.sum()
+
+    assert severities(train(loss_of, 10), "dead_gradient") == expected * is_activation
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(3e-6, []), (3e-8, ["warning"])])
+def test_a_batch_norm_may_raise_the_gradient_further(spread, expected):
+    def loss_of(m, x, _):
+        tiny = fn.linear(torch.cat([x, x[:1] * 7]), m[0].weight)
+        tiny = tiny - tiny.detach() + spread * tiny.detach()
+        normal = fn.batch_norm(tiny, None, None, training=True, eps=1e-30)
+        return m[1](normal).pow(3).sum()
+
+    assert severities(train(loss_of, rate=0.0), "exploding_gradient") == expected
 
 
 @pytest.mark.parametrize(("level", "expected"), [(-8.5, []), (-10.5, ["warning"])])

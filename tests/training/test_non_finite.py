@@ -218,3 +218,31 @@ def test_finite_gradients_whose_sum_overflows_are_finite():
     with gs.record(gradients=True) as rec:
         (x * 3e38).sum().backward()
     assert [node.finite for node in rec.steps[0].nodes] == [True] * 3
+
+
+def test_a_nan_loss_is_seen_without_backward_too():
+    x = torch.ones(3, requires_grad=True)
+    with gs.record() as rec:
+        torch.autograd.grad((x - 2).log().sum(), x)
+    assert "the loss is NaN" in the_finding(rec).message
+
+
+def test_a_hook_that_makes_nan_is_not_taken_for_a_slope():
+    x = torch.ones(3, requires_grad=True)
+    x.register_hook(lambda gradient: gradient * math.nan)
+    with gs.record(gradients=True) as rec:
+        x.sin().sum().backward()
+    assert "a hook makes one" in the_finding(rec).message
+
+
+def test_a_gradient_that_overflows_on_its_way_is_not_taken_for_a_slope():
+    x = torch.zeros(3, requires_grad=True)
+    with gs.record(gradients=True) as rec:
+        (x * 1e30 * 2e18).sum().backward()
+    assert "already huge" in the_finding(rec).explanation
+
+
+def test_a_mask_that_is_made_outside_torch_is_no_bad_data():
+    mask = torch.full((3,), -math.inf)
+    finding = the_finding(train(batches(), lambda y, _: (y + mask).softmax(1).sum(), values=True))
+    assert "`softmax` makes NaN of a mask's -inf" in finding.message

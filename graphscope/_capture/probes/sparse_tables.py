@@ -1,9 +1,9 @@
-"""Which embeddings are sparse already. Their nodes have the same op and shapes as dense ones."""
+"""Notes which embeddings are sparse, since their nodes look just like those of dense ones."""
 
 from collections.abc import Iterator
 
 from graphscope._capture.events import Context, Pass, Probe
-from graphscope._capture.graph.names import ModuleName
+from graphscope._capture.graph.names import ParameterName
 from graphscope._capture.torch_private import SAVED
 from graphscope._data.facts import Fact, SparseTable
 
@@ -13,7 +13,7 @@ class SparseTables(Probe):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._found: set[tuple[ModuleName, str] | None] = set()
+        self._found: dict[object, ParameterName | None] = {}
 
     def before_pass(self, run: Pass) -> None:
         edges = run.graph.edges
@@ -21,8 +21,7 @@ class SparseTables(Probe):
             if getattr(node, f"{SAVED}sparse", False):
                 table = edges.source[edges.target.searchsorted(position)]
                 name = run.draft.graph.parameters.get(int(run.rows[table]))
-                self._found.add((name.owner, name.attribute) if name else None)
+                self._found[name and name[:2]] = name
 
     def facts(self) -> Iterator[Fact]:
-        for name in self._found:
-            yield SparseTable(name and f"{name[0].path}.{name[1]}".removeprefix("."))
+        return (SparseTable(name and name.path) for name in self._found.values())

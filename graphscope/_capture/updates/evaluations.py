@@ -43,7 +43,7 @@ _TRACED_BATCH = 3
 
 
 class Evaluations(Probe):
-    """Other probes may read `is_training`."""
+    """Keeps a `ModelCalls` for each line and mode. Other probes may read `is_training`."""
 
     gives = "findings about evaluations"
     needs = (Log, ProvenanceTracker)

@@ -85,7 +85,7 @@ class Freezing(Probe):
                     self._log.add("flagged", self._log.bit(leaf), *places, detail=flag[0])
 
     def _find_assignments(self, attribute: str, part: str | None) -> tuple[Location, ...]:
-        """Search the source, since setting a plain attribute leaves no other trace."""
+        """Find the lines that set a flag in the source, as setting an attribute leaves no trace."""
         found = []
         for file in [file for file in self.context.lines.sources if not library_path(file)]:
             text = linecache.getlines(file)

@@ -47,7 +47,7 @@ class _Leaf:
     bit: int
     gradient: TensorRef | None = None
     versions: Sequence[int] = ()
-    """Those of the leaf and of its gradient."""
+    """The versions of the leaf and of its gradient."""
 
     def note(self) -> None:
         tensor = self.tensor()
@@ -74,7 +74,7 @@ class _Derived(TensorRef):
 
 
 class Gradients(Probe):
-    """Other probes may ask whether a tensor is a gradient, or was computed from one."""
+    """Logs the events of gradients. Other probes may ask whether a tensor comes from one."""
 
     gives = "findings about the order of updates"
     needs = (Log, Optimizers)

@@ -56,6 +56,8 @@ class _Rows(Readout[tuple[_Line, int, _Slice]]):
 
 
 class DroppedLosses(Probe):
+    """Keeps a `Losses` for each line, and measures the rows that only dropped losses feed."""
+
     gives = "findings about losses that train nothing"
     needs = (Log, Evaluations)
     is_wanted = staticmethod(Gradients.is_wanted)
@@ -66,7 +68,7 @@ class DroppedLosses(Probe):
         self._lines: dict[int, _Line] = {}
         """By the id of the location, which tells two calls on one line apart."""
         self._settled: set[int] = set()
-        """Those that are no longer followed."""
+        """The ids of the locations that are no longer followed."""
         self._unread: dict[int, _Loss] = {}
         self._graphs: PendingGraphs[_Loss] = PendingGraphs()
         self._dropped: Counter[_Line] = Counter()
@@ -74,7 +76,7 @@ class DroppedLosses(Probe):
         self._count = 0
 
     def after_call(self, call: Call) -> None:
-        """It runs for every call, so the usual one must leave at once."""
+        """Follow scalars. This runs for every call, so the usual one must leave at once."""
         is_scalar = call.number is not None and call.outputs and not call.outputs[0].dim()
         if unread := self._unread:
             for tensor in call.inputs:
@@ -192,7 +194,7 @@ def _slices(root: AutogradNode) -> Iterator[_Slice]:
 
 def _slice_of(node: AutogradNode, output: int) -> _Slice | None:
     def saved(name: str) -> int:
-        """Torch gives negative numbers as unsigned ones."""
+        """Read a saved integer. Torch gives negative ones as unsigned."""
         return int((getattr(node, SAVED + name) or 0) + 2**63) % 2**64 - 2**63
 
     kind = type(node).__name__.partition("Backward")[0]

@@ -38,7 +38,7 @@ class Modes(Probe):
         super().__init__(context)
         self._log = log
         self._parts: dict[ModuleName, _Part] = {}
-        """Those seen since the last pass or switch."""
+        """The parts that were called since the last pass or switch."""
         self._running: tuple[int, _Part] | None = None
         """The outermost call in eval mode that is under way."""
         self._graphs: PendingGraphs[_Part] = PendingGraphs()
@@ -86,7 +86,7 @@ class Modes(Probe):
         self._log.add("called in eval mode", part.parameters, detail=detail, traits=traits)
 
     def _part_around(self, name: ModuleName) -> _Part:
-        """A model whose `forward` is called directly shows only the calls of its layers."""
+        """Return the part that holds a module. A direct call of `forward` shows only layers."""
         for outer in name.lineage()[1:]:
             if (module := outer.module()) is None or module.training:
                 break

@@ -197,7 +197,7 @@ class Optimizers(Probe):
         history.began_with_state = bool(vars(optimizer).get("state"))
         marks = ((self._left.get(weight), versions([weight])) for weight in held_by(optimizer))
         unchanged = (mark[0] for mark, version in marks if mark and mark[1] == version)
-        history.predecessor = max(unchanged, default=None)
+        history.predecessor = max(unchanged, default=-1)
 
     def _unwrapped(self, optimizer: Optimizer) -> Optimizer:
         """Return the optimizer that shares its groups with a wrapper, such as Accelerate's."""

@@ -17,7 +17,7 @@ _MOST_PENDING = 256
 
 
 class _Token:
-    """It is stored on a node, which cannot be weakly referenced itself, and dies with it."""
+    """A stand-in that is stored on a node and dies with it. Nodes cannot be weakly referenced."""
 
 
 class PendingGraphs(Generic[T]):

@@ -55,9 +55,10 @@ def _fate_of_variable(
     ]
     if (following := min(later, key=lambda node: node.lineno, default=None)) is not None:
         file, line = stack[0].file, following.lineno
-        is_certain = following.col_offset <= statement.col_offset and not _are_alternatives(
-            statement, following, scope
-        )
+        # It is certain to run only if its own block holds the first statement too.
+        blocks = (getattr(node, "body", None) for node in ast.walk(scope))
+        block = next((b for b in blocks if isinstance(b, list) and following in b), [])
+        is_certain = any(_holds(part, statement.lineno) for part in block)
         is_unread = not any(statement.lineno < read < line for read in reads)
         place = Location(file, line, linecache.getline(file, line).strip())
         return Fate(not reads or (is_certain and is_unread), place)
@@ -65,16 +66,6 @@ def _fate_of_variable(
         if isinstance(node, ast.Return) and name in (names := _names(node.value)):
             return fate_of(stack[1:], names.index(name), len(names))
     return Fate(not reads)
-
-
-def _are_alternatives(first: ast.stmt, second: ast.stmt, scope: ast.AST) -> bool:
-    """Say whether the second statement lies outside every block that leads on from the first."""
-    blocks = (getattr(node, "body", None) for node in ast.walk(scope))
-    return not any(
-        second in block and any(_holds(part, first.lineno) for part in block)
-        for block in blocks
-        if isinstance(block, list)
-    )
 
 
 def _statement_at(location: Location) -> tuple[ast.stmt, ast.AST] | None:

@@ -1,0 +1,454 @@
+"""Each exception and threshold of the rules that read facts, on made-up records.
+
+A table starts with a fault. Each further row changes one thing about it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graphscope._data.curves import Curve
+from graphscope._data.facts import Cut, Growth, Parameter, Rounding
+from graphscope._data.time import Time
+from graphscope._data.training import Losses, ModelCalls, ParameterGroup, Rate, Scaler, Schedule
+from tests.findings.made_up import HERE, LEAVES, THERE, A, B, found, log, optimizer, severities
+
+TWO = optimizer(0, A), optimizer(1, B)
+
+
+def cases(*rows):
+    """Run a test with each row as its `change` and `expected`."""
+    return pytest.mark.parametrize(("change", "expected"), rows)
+
+
+def says(kind, words, *facts):
+    return " ".join(f.severity for f in found(kind, *facts) if words in f.message)
+
+
+# update_order
+
+
+@cases((3, "warning"), (2, ""))
+def test_an_old_gradient_must_be_applied_again_twice(change, expected):
+    assert says("update_order", "not cleared", log("backward:a step:a " * change), *TWO) == expected
+
+
+@cases(((True, True), "warning"), ((False, True), ""), ((True, False), ""))
+def test_an_optimizer_of_ones_own_may_not_apply_the_gradient(change, expected):
+    both = [optimizer(n, A, is_standard=is_standard) for n, is_standard in enumerate(change)]
+    events = log("backward:a step:a:#0 step:a:#1 cleared:a " * 3)
+    assert says("update_order", "two optimizers", events, *both) == expected
+
+
+@cases(
+    ("backward:ab step:a backward:b step:b", "warning"),
+    ("backward:ab step:a read:b backward:b step:b", ""),
+    ("backward:ab backward:b step:a step:b", ""),
+    ("backward:ab:@1 step:a backward:b:@1 step:b", ""),
+    ("backward:ab step:a cleared:a backward:ab:@2 step:a step:b", ""),
+    ("backward:ab:#1 step:a backward:b step:b", ""),
+    ("backward:ab:#10 step:a backward:b step:b", ""),
+    ("backward:ab step:a backward:ab:#10 step:b", ""),
+)
+def test_when_a_second_loss_is_mixed_in_by_mistake(change, expected):
+    assert says("update_order", "another", log(f"{change} cleared:ab " * 3), *TWO) == expected
+
+
+@cases(("backward:a cleared:a " * 3, "warning"), ("backward:a cleared:a " * 2, ""))
+def test_passes_must_be_wasted_three_times(change, expected):
+    events = log("backward:a:@1 step:a cleared:a " + change)
+    assert says("update_order", "before anything uses", events, *TWO) == expected
+
+
+@cases(("backward:a:@1", ""), ("backward:a", "warning"))
+def test_only_a_line_of_its_own_before_training_is_a_rehearsal(change, expected):
+    events = log("backward:a cleared:a " * 4 + f"{change} step:a")
+    assert says("update_order", "before anything uses", events, *TWO) == expected
+
+
+@cases(
+    ("backward:ab step:b", "warning"),
+    ("backward:ab read:a step:b", "note"),
+    ("backward:ab read:b step:b", "warning"),
+    ("backward:ax read:x", "note"),
+    ("backward:ab step:b unseen:a", ""),
+)
+def test_an_optimizer_need_not_step_if_its_gradients_are_studied(change, expected):
+    both = optimizer(0, A, updates=0), optimizer(1, B)
+    events = log(f"{change} cleared:abx " * 3)
+    assert says("update_order", "never steps", events, *both) == expected
+
+
+@cases(
+    ("backward:a step:a clipped:a:=5e5", "after the step"),
+    ("backward:a step:a clipped:a:=2e6", None),
+    ("backward:a step:a clipped:ab:=1", "after the step"),
+    ("backward:ab clipped:b:=1 step:a", "not the ones"),
+    ("backward:ab clipped:b:=1 read:b step:a", None),
+    ("unseen:a clipped:a:=1:empty backward:a step:a", "before backward"),
+    ("unseen:a clipped:a:=1 backward:a step:a", None),
+    ("backward:a:=100 clipped:a:=5 unscaled:a step:a", "before they are unscaled"),
+    ("backward:a:=100 clipped:a:=6 unscaled:a step:a", None),
+    ("backward:a:=100 clipped:a unscaled:a step:a", None),
+)
+def test_when_a_clip_has_no_effect(change, expected):
+    findings = found("update_order", log(f"{change} cleared:ab " * 3), *TWO)
+    assert [expected in finding.message for finding in findings] == [True] * bool(expected)
+
+
+@cases((LEAVES[0], "warning"), (replace(LEAVES[2], made_at=HERE), "warning"), (LEAVES[2], ""))
+def test_a_step_from_a_mere_input_need_not_be_stored(change, expected):
+    events = log("backward:a read:a computed:a cleared:a " * 3, (change,))
+    assert says("update_order", "never stored", events) == expected
+
+
+@cases(
+    ({}, "warning"),
+    ({"old": {"last_stepped": 7}}, ""),
+    ({"schedule": {"time": 4}}, ""),
+    ({"schedule": {"idle_steps": 2}}, ""),
+    ({"new": {"applied": B}}, ""),
+    ({"new": {"schedule": Schedule(THERE)}}, ""),
+)
+def test_when_a_scheduler_is_left_with_the_old_optimizer(change, expected):
+    schedule = Schedule(HERE, **{"idle_steps": 3, "time": 9} | change.get("schedule", {}))
+    old = optimizer(0, schedule=schedule, **change.get("old", {}))
+    new = optimizer(1, first_stepped=5, **change.get("new", {}))
+    assert says("update_order", "scheduler", log(""), old, new) == expected
+
+
+@cases(
+    (("", 1), "warning"),
+    (("", -1), ""),
+    (("written:a", 1), ""),
+    (("written:b", 1), "warning"),
+    (("step:b " * 30 + "written:a", 1), "warning"),
+)
+def test_a_new_optimizer_is_right_for_new_weights(change, expected):
+    events, delay = change
+    chain = [
+        optimizer(
+            n, has_state=True, predecessor=n - 1, built=10 * n - 10 + delay, first_stepped=10 * n,
+            last_stepped=10 * n,
+        )
+        for n in range(3)
+    ]  # fmt: skip
+    assert says("update_order", "built anew", log(events), *chain) == expected
+
+
+# unwanted_gradient and eval_mode
+
+LEARNS = "backward:a step:a cleared:a "
+
+
+@cases(
+    ("flagged:a backward:a step:a", "warning"),
+    ("flagged:a backward:a cleared:a", ""),
+    ("copy_frozen:a backward:a step:a", "warning"),
+    ("copy_frozen:a backward:a cleared:a", ""),
+    ("backward:a step:a frozen:a step:a:frozen", "warning"),
+    (LEARNS + "frozen:a step:a:frozen:decay", "warning"),
+    (LEARNS + "frozen:a step:a:frozen:decay:empty", ""),
+    (LEARNS + "frozen:a step:a:frozen", ""),
+    (LEARNS + "unseen:a step:a:frozen:decay", ""),
+    ("cleared:a frozen:a step:a:frozen:decay", ""),
+    ("backward:a masked:a step:a:decay cleared:a " * 2, "warning"),
+    (("backward:a masked:a step:a:decay cleared:a " + LEARNS) * 2, ""),
+    ("backward:ab cleared:a step:a:decay cleared:ab " * 3, ""),
+    ("eval:a train:ab statistics_updated:a", "warning"),
+    ("train:a train:ab statistics_updated:a", ""),
+    ("train:a train:ab statistics_updated:a:graph", "note"),
+    ("eval:ab train:a statistics_updated:a", ""),
+    (LEARNS + "eval:a train:ab statistics_updated:a", ""),
+)
+def test_when_a_freeze_does_not_hold(change, expected):
+    assert severities("unwanted_gradient", log(change), *TWO) == expected
+
+
+def test_an_optimizer_of_ones_own_may_leave_frozen_weights_alone():
+    events = log(LEARNS + "frozen:a step:a:frozen:decay")
+    assert not found("unwanted_gradient", events, optimizer(is_standard=False))
+
+
+IN_EVAL = ("called_in_eval_mode:a:trained " + LEARNS) * 2
+
+
+@cases(
+    (LEARNS + "eval:a called_in_eval_mode:a " + IN_EVAL, "warning"),
+    (LEARNS + "eval:a called_in_eval_mode:a " + LEARNS, ""),
+    (LEARNS + IN_EVAL, ""),
+    (LEARNS + "train:a " + IN_EVAL, ""),
+    ("train:a eval:a called_in_eval_mode:a " + IN_EVAL, "warning"),
+    ("train:ab eval:a called_in_eval_mode:a " + IN_EVAL, ""),
+    (LEARNS + "eval:a:whole " + IN_EVAL, "warning"),
+    (LEARNS + "eval:a:whole eval:a:whole " + IN_EVAL, "note"),
+    (LEARNS + "eval:a:whole train:a eval:a:whole " + IN_EVAL, "warning"),
+)
+def test_when_training_in_eval_mode_is_an_oversight(change, expected):
+    assert severities("eval_mode", log(change), *TWO) == expected
+
+
+# train_mode and graph_growth
+
+CALLS = ModelCalls(HERE, is_training=True, builds_graph=False, step=0, parameters=A)
+
+
+@cases(
+    ({}, "note"),
+    ({"log": "loaded:b"}, ""),
+    ({"log": "loaded:a train:a"}, ""),
+    ({"log": "loaded:a backward:a"}, ""),
+    ({"dropout_at": None}, ""),
+    ({"dropout_at": None, "updates_statistics": True}, "note"),
+    ({"is_training": False}, ""),
+    ({"exported_at": None}, ""),
+    ({"trained": True}, ""),
+    ({"sampled": True}, ""),
+    ({"scored_at": THERE}, "warning"),
+)
+def test_a_loaded_model_that_predicts_in_training_mode(change, expected):
+    fields = {"dropout_at": HERE, "exported_at": THERE} | change
+    events = log(fields.pop("log", "loaded:a"))
+    assert severities("train_mode", events, replace(CALLS, **fields)) == expected
+
+
+@cases(({}, "warning"), ({"sampled": True}, ""), ({"sampled": True, "trained": True}, "warning"))
+def test_dropout_that_is_sampled_elsewhere_is_meant(change, expected):
+    scored = replace(CALLS, dropout_at=HERE, scored_at=THERE)
+    assert severities("train_mode", scored, replace(scored, **change)) == expected
+
+
+@cases(
+    ((3, 2, False, True), "warning"),
+    ((2, 2, False, True), ""),
+    ((3, 1, False, True), ""),
+    ((3, 2, False, False), ""),
+    ((4, 3, True, False), "warning"),
+    ((3, 3, True, False), ""),
+    ((4, 2, True, False), ""),
+    ((4, None, False, True), "warning"),
+    ((3, None, False, True), ""),
+    ((10, None, True, False), "warning"),
+    ((9, None, True, False), ""),
+)
+def test_for_how_long_history_must_be_kept(change, expected):
+    assert severities("graph_growth", Growth(False, (HERE,), *change)) == expected
+
+
+@cases(((), "warning"), ((THERE,), "warning warning"))
+def test_a_pile_beside_a_chain_needs_a_line_of_its_own(change, expected):
+    chain = Growth(True, (HERE,), 5, 5, was_reset=False, still_growing=True)
+    pile = replace(chain, chained=False, kept_at=change)
+    assert severities("graph_growth", chain, pile) == expected
+
+
+# lost_state
+
+
+def shaped(*shapes):
+    return tuple(Parameter(name, shape) for name, shape in zip("abx", shapes, strict=True))
+
+
+@cases(
+    (("ab", shaped((9, 9), (9, 9), (3, 3))), "warning"),
+    (("ab", shaped((9, 9), (9, 9), (9, 9))), "note"),
+    (("ab", shaped((9, 9), (9, 9), (20, 9))), ""),
+    (("a", shaped((999, 9), (9, 9), (9, 9))), ""),
+    (("ab", shaped((9, 9), (9, 9), (99,))), "warning"),
+)
+def test_how_much_of_a_load_must_be_initialised_again(change, expected):
+    events = log(f"loaded:abx initialised:{change[0]}", change[1])
+    assert severities("lost_state", events) == expected
+
+
+@cases(
+    ("loaded:a initialised:a loaded:ab", ""),
+    ("loaded:a initialised:a loaded:b", "warning"),
+    ("loaded::=3", "warning"),
+    ("loaded::=0", ""),
+    ("loaded:a:=3", ""),
+    ("loaded::=3 loaded::=3 loaded:a", ""),
+    ("loaded::=3 backward:a step:a loaded:a", "warning"),
+)
+def test_a_later_load_can_make_up_for_one(change, expected):
+    assert severities("lost_state", log(change)) == expected
+
+
+@cases(
+    (Scaler(HERE, first_skips=3), "warning"),
+    (Scaler(HERE, first_skips=2), ""),
+    (Scaler(HERE, was_loaded=True, first_skips=3), ""),
+)
+def test_when_a_scaler_was_not_restored(change, expected):
+    assert severities("lost_state", optimizer(loaded_at=HERE, scaler=change)) == expected
+
+
+@cases(
+    ((Rate(2, 0.2), True), "warning"),
+    ((Rate(2, 0.14), True), "note"),
+    ((Rate(3, 0.2), True), "note"),
+    ((Rate(2, 0.2), False), ""),
+)
+def test_when_a_schedule_was_not_restored(change, expected):
+    resumed = optimizer(
+        loaded_at=HERE,
+        loaded_rate=0.1,
+        began_with_state=change[1],
+        schedule=Schedule(HERE, first_position=1),
+        groups=(ParameterGroup(A, 0.1, (Rate(0, 0.1), change[0])),),
+    )
+    assert severities("lost_state", resumed) == expected
+
+
+@cases(
+    ({}, ""),
+    ({"schedule": Schedule(HERE, first_position=1)}, ""),
+    ({"schedule": Schedule(HERE, first_position=9)}, "note"),
+    ({"scaler": Scaler(HERE)}, ""),
+    ({"scaler": Scaler(HERE, was_loaded=True)}, "note"),
+    ({"partner": B}, "note"),
+    ({"partner": 4}, ""),
+    ({"partner": B, "has_state": False}, ""),
+    ({"partner": B, "began_with_state": True}, ""),
+    ({"partner": B, "trainable": 4}, ""),
+    ({"partner": B, "jump": (10, 3)}, "warning"),
+    ({"partner": B, "jump": (10, 1.5)}, "note"),
+    ({"partner": B, "jump": (11, 3)}, "note"),
+    ({"earlier": HERE, "jump": (1, 3)}, "warning"),
+    ({"earlier": THERE, "jump": (1, 3)}, ""),
+)
+def test_what_shows_that_an_optimizer_should_have_been_restored(change, expected):
+    fields = {"has_state": True, "first_stepped": 5, "last_stepped": 9} | change
+    partner = optimizer(1, fields.pop("partner", 0), loaded_at=THERE, built_at=None)
+    earlier = optimizer(2, built_at=fields.pop("earlier", None))
+    losses, (when, height) = np.ones(20), fields.pop("jump", (1, 1))
+    losses[when] = height
+    curve = Curve("loss", np.arange(20.0), losses, losses)
+    facts = log("loaded:ab"), optimizer(**fields), partner, earlier, curve
+    assert severities("lost_state", *facts) == expected
+
+
+# Rates, rounding and idle work
+
+
+def with_rates(*rates, updates=40, given=0.1, **fields):
+    return optimizer(updates=updates, groups=(ParameterGroup(A, given, rates),), **fields)
+
+
+@cases(
+    ([with_rates(Rate(37, 5e-16))], "warning"),
+    ([with_rates(Rate(38, 0))], ""),
+    ([with_rates(Rate(0, 2e-15))], ""),
+    ([with_rates(Rate(0, 0), is_standard=False)], ""),
+    ([with_rates(Rate(0, 0), given=0)], "warning"),
+    ([with_rates(Rate(0, 0), given=0), replace(with_rates(Rate(0, 1)), number=1)], ""),
+)
+def test_when_a_rate_is_stuck_at_zero(change, expected):
+    assert severities("lost_update", log(""), *change) == expected
+
+
+@cases(
+    ({}, "warning"),
+    ({"moved": 0.03}, ""),
+    ({"gradient_norm": 0.005}, ""),
+    ({"elements": 7}, ""),
+    ({"updates": 2}, ""),
+)
+def test_when_one_weight_among_others_is_rounded_away(change, expected):
+    sound = Rounding(LEAVES[0], "bfloat16", (HERE,), 0, 3, 100, moved=1, gradient_norm=1)
+    stuck = replace(sound, **{"moved": 0.01, "gradient_norm": 0.02} | change)
+    assert severities("lost_update", sound, stuck) == expected
+
+
+@cases(
+    ({}, "note"),
+    ({"epochs": 2}, ""),
+    ({"updates": 19}, ""),
+    ({"watched_updates": 6}, ""),
+    ({"others": [optimizer(1, B)]}, ""),
+)
+def test_when_a_scheduler_has_had_its_chance_to_step(change, expected):
+    fields = dict(change)
+    time = Time((), (), epochs=fields.pop("epochs", 3))
+    others = fields.pop("others", [])
+    idle = with_rates(Rate(0, 0.1), schedule=Schedule(HERE), **fields)
+    assert severities("idle_setting", time, idle, *others) == expected
+
+
+@cases((Rate(19, 9e-4), "note"), (Rate(20, 9e-4), ""), (Rate(19, 2e-3), ""), (Rate(19, 0), ""))
+def test_when_a_schedule_has_run_out(change, expected):
+    faded = with_rates(Rate(0, 0.1), change, schedule=Schedule(HERE, steps=40))
+    assert severities("idle_setting", faded) == expected
+
+
+@cases(({}, "warning"), ({"reached": A}, ""))
+def test_an_optimizer_whose_weights_were_unfrozen_later_is_not_idle(change, expected):
+    frozen = optimizer(trainable=0, applied=0)
+    assert severities("idle_optimizer", log("", **change), frozen) == expected
+
+
+@cases(
+    ({"is_discarded": True, "unread": 3}, "warning"),
+    ({"is_discarded": True, "unread": 2}, ""),
+    ({"is_discarded": True, "unread": 3, "backpropagated": 1}, ""),
+    ({"is_discarded": True, "unread": 3, "parameters": B}, ""),
+    ({"idle_rows": A, "idle_passes": 3}, "warning"),
+    ({"idle_rows": A, "idle_passes": 3, "is_discarded": True, "unread": 3}, "warning"),
+    ({"idle_rows": A, "idle_passes": 2}, ""),
+)
+def test_when_a_dropped_loss_was_meant_to_train(change, expected):
+    line = Losses(HERE, 0, **{"dropped": 3, "parameters": A} | change)
+    assert severities("unused_loss", log("", reached=A), optimizer(), line) == expected
+
+
+def test_a_program_without_an_optimizer_need_not_call_backward():
+    facts = log("", has_trained=False), Losses(HERE, 0, dropped=3, parameters=A)
+    assert severities("unused_loss", *facts, optimizer()) == "warning"
+    assert not found("unused_loss", *facts)
+
+
+# graph_cut and unused_parameter
+
+WEIGHT = Parameter("a", (4,), "", holder="module", model=0)
+
+
+@cases(
+    (("detach", {}, {}), "warning"),
+    (("detach", {"model": 1}, {}), "note"),
+    (("detach", {"model": None}, {"model": None}), "note"),
+    (("detach", {}, {"reached": False}), "note"),
+    (("detach", {"in_eval_mode": True}, {}), "note"),
+    (("detach", {}, {"written": True}), "warning"),
+    (("no_grad", {}, {}), "warning"),
+    (("no_grad", {}, {"written": True}), "note"),
+    (("numpy", {"model": 1}, {}), "warning"),
+    (("numpy", {"model": 1, "in_eval_mode": True}, {}), "note"),
+    (("numpy", {"in_eval_mode": True}, {}), "warning"),
+    (("numpy", {"in_eval_mode": True}, {"reached": False}), "warning"),
+)
+def test_without_an_optimizer_a_cut_is_judged_by_what_learns_beside_it(change, expected):
+    way, own, others = change
+    lost, other = replace(WEIGHT, **own), replace(WEIGHT, **{"name": "b", "reached": True} | others)
+    cut = Cut(way, way, (HERE,), (lost,), reaches_loss=True)
+    assert severities("graph_cut", lost, other, cut) == expected
+    assert not found("graph_cut", lost, other, replace(cut, reaches_loss=False))
+
+
+@cases(
+    ({"optimizer": "stepped"}, "warning"),
+    ({"optimizer": "stepped", "follows": True}, ""),
+    ({"optimizer": "stepped", "shape": (0,)}, ""),
+    ({"kept_gradient": True, "reached": True}, "warning"),
+    ({"kept_gradient": True, "reached": True, "in_eval_mode": True}, "note"),
+)
+def test_when_a_parameter_need_not_be_trained(change, expected):
+    learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
+    assert severities("unused_parameter", learner, replace(WEIGHT, **change)) == expected
+
+
+@cases(("", "warning"), ("backward:a read:a step:b", ""))
+def test_gradients_may_go_to_master_copies(change, expected):
+    master = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
+    weight = replace(WEIGHT, reached=True, kept_gradient=True)
+    assert severities("unused_parameter", log(change), master, weight) == expected
