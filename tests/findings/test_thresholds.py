@@ -19,14 +19,14 @@ def severities(found, kind):
     return [finding.severity for finding in found if finding.kind == kind]
 
 
-def train(loss_of, steps=4, clip=None, kind=torch.optim.SGD, rate=1e-13):
+def train(loss_of, steps=4, clip=None, kind=torch.optim.SGD, rate=1e-13, forward=True):
     """The layers start as the identity and hardly move, so each gain is what the test spells."""
     layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(8))
     for layer in layers:
         nn.init.eye_(layer.weight)
         nn.init.zeros_(layer.bias)
     optimizer = kind(layers.parameters(), rate)
-    with gs.record(layers, gradients=True) as rec:
+    with gs.record(layers, gradients=True, forward=forward) as rec:
         for step in range(steps):
             optimizer.zero_grad()
             loss_of(layers, torch.tensor([[1.0, 2.0], [3.0, 5.0]]), step).backward()
@@ -65,11 +65,14 @@ def test_growth_that_only_undoes_small_data_is_none(scale, expected, unit):
 @pytest.mark.parametrize(
     ("factor", "steps", "expected"), [(50, 4, []), (500, 4, ["warning"]), (500, 2, [])]
 )
-def test_how_far_one_gradient_must_crowd_out_the_rest(factor, steps, expected):
-    found = train(
-        lambda m, x, _: m[0](x).sum() + fn.linear(x * factor, m[1].weight).sum(), steps, 1
-    )
+@pytest.mark.parametrize("forward", [True, False])
+def test_how_far_one_gradient_must_crowd_out_the_rest(factor, steps, expected, forward):
+    def loss_of(m, x, _):
+        return m[0](x).sum() + fn.linear(x * factor, m[1].weight).sum()
+
+    found = train(loss_of, steps, clip=1, forward=forward)
     assert severities(found, "exploding_gradient") == expected
+    assert not severities(found, "update_order")
 
 
 @pytest.mark.parametrize(("level", "expected"), [(-11, []), (-14, ["warning"])])

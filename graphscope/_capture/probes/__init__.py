@@ -26,7 +26,7 @@ from graphscope._capture.probes.probabilities import SigmoidResults
 from graphscope._capture.probes.profiler import Profiler
 from graphscope._capture.probes.recomputation import Recomputation
 from graphscope._capture.probes.rounding import Averages, RoundedUpdates
-from graphscope._capture.probes.settings import Clips, SoftmaxAxes
+from graphscope._capture.probes.settings import SoftmaxAxes
 from graphscope._capture.probes.sparse_tables import SparseTables
 from graphscope._capture.probes.term_gradients import TermGradients
 from graphscope._capture.probes.views import LoneViews
@@ -70,7 +70,6 @@ PROBES: list[type[Probe]] = [
     SparseTables,
     Broadcasts,
     CallLog,
-    Clips,
     SoftmaxAxes,
     SigmoidResults,
     Overwrites,

@@ -102,6 +102,12 @@ class Log(Probe):
     def backward_called(self, backward: Backward, roots: Sequence[object]) -> None:
         self.has_trained = True
 
+    def gradients_clipped(self, parameters: Sequence[Tensor], limit: object) -> None:
+        """Log a limit on the norm where no calls are followed, and `Gradients` is not there."""
+        if not self.context.options.forward and isinstance(limit, int | float):
+            place = self.context.lines.here()
+            self.add("clipped", self.mask(parameters), place, value=limit, traits=("norm",))
+
     def step_ended(self, index: int) -> None:
         if self.is_watching and not self.context.wants(index + 1):
             self.is_watching = False
