@@ -43,9 +43,17 @@ _NEVER = (float("inf"), 0)
 
 
 def compare_versions(
-    versions: Sequence[Version], seconds: float, timeout: float, *, shortens_epochs: bool = True
+    versions: Sequence[Version],
+    seconds: float,
+    timeout: float,
+    *,
+    shortens_epochs: bool = True,
+    after: NeedsWholeEpochs | None = None,
 ) -> Comparison | Diff:
-    """Run both programs and compare them. If they cannot be timed, return only how they differ."""
+    """Run both programs and compare them. If they cannot be timed, return only how they differ.
+
+    `after` is the failure that made this second try, with whole epochs, necessary.
+    """
     old, new = versions
     orders = Orders(
         {"values": True, "limit": _MOST_STEPS + 1},
@@ -58,12 +66,13 @@ def compare_versions(
     )
     pair = _Pair(versions, orders, timeout)
     try:
-        return pair.compare(seconds)
+        return pair.compare(seconds, after)
     except NeedsWholeEpochs as error:
         say(f"{error} Shortened epochs may be the cause, so both start again with whole ones.")
+        after = error
     finally:
         pair.stop()
-    return compare_versions(versions, seconds, timeout, shortens_epochs=False)
+    return compare_versions(versions, seconds, timeout, shortens_epochs=False, after=after)
 
 
 class _Pair:
@@ -83,8 +92,10 @@ class _Pair:
         self._runs: TwoRuns
         self._needs_second_look = False
 
-    def compare(self, seconds: float) -> Comparison | Diff:
+    def compare(self, seconds: float, after: NeedsWholeEpochs | None) -> Comparison | Diff:
         self._follow_values(max(_VALUES_SHARE * seconds, _LEAST_SECONDS))
+        if after is not None:
+            after.check_rerun(self._sides)
         if idle := [side.name for side in self._sides if not side.trains]:
             return self._untimed(f"no backward pass ran in {listing(idle)}")
         say(f"comparing their steps, with up to {seconds:g} s of timing")

@@ -24,6 +24,19 @@ _NO_TURN = "it does not train in the thread that imports torch, so it cannot be 
 class NeedsWholeEpochs(CannotRun):
     """A side has failed after one of its epochs was ended early."""
 
+    def __init__(self, name: str, outcome: Outcome) -> None:
+        super().__init__(name, f"{outcome.failure}")
+        self.name, self.outcome = name, outcome
+
+    def check_rerun(self, sides: "list[Side]") -> None:
+        """Raise unless the side has got past its failure with whole epochs, which excuses that."""
+        if not all(side.opening.got_past(self.outcome) for side in sides if side.name == self.name):
+            raise CannotRun(
+                self.name,
+                f"{self.outcome.failure} when epochs were short, and whole ones did not get as "
+                "far. If the shortening caused that, pass --whole-epochs",
+            )
+
 
 class Side:
     """A `Runner` that calls `restart` when its program comes to its end."""
@@ -61,7 +74,7 @@ class Side:
         self._process = process = Process(Launch(self._version, orders), self._timeout)
         outcome = follow(process.launch, self._timeout, decisions=decisions)
         if outcome.may_need_whole_epochs:
-            raise NeedsWholeEpochs(self.name, f"{outcome.failure}")
+            raise NeedsWholeEpochs(self.name, outcome)
         problems = (r.wrong_import or why_incomplete(r.recording) for r in outcome.reports)
         if problem := outcome.failure or next(filter(None, problems), None):
             process.fail(f"{problem}. {outcome.advice or ''}".rstrip(". "))

@@ -183,3 +183,12 @@ while True:
     assert (code, result["seen"]["processes"], result["seen"]["epochs"] > 1) == (0, 2, True)
     first, second = (gs.load(tmp_path / f"job.rank{rank}.gscope").time for rank in range(2))
     assert (first.iterations, first.epochs) == (second.iterations, second.epochs)
+
+
+@pytest.mark.slow
+def test_compare_cannot_tell_either_when_whole_epochs_never_reach_a_crash(tmp_path):
+    loop = "for x in DataLoader(torch.ones(1).expand(10**7, 1)): step(x)\n"
+    (tmp_path / "old.py").write_text(MODEL + loop)
+    (tmp_path / "new.py").write_text(MODEL + loop + "{}['accuracy']\n")
+    code, _, err = python(tmp_path, *GRAPHSCOPE, "compare", "--seconds=1", "new.py", "old.py")
+    assert (code, "KeyError" in err, "did not get as far" in err) == (125, True, True)
