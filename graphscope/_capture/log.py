@@ -41,7 +41,7 @@ class Reducer(Probe):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.found: dict[Hashable, Any] = {}
+        self.found: dict[Any, Any] = {}
 
     def note(self, key: Hashable, fact: Fact, step: int) -> None:
         """Keep the first fact that is noted under a key, and the step that it is about."""

@@ -39,7 +39,7 @@ class Records(dict[int, R]):
         """Give the tensor a new record, in place of any that it had."""
         key = id(tensor)
         # The callback runs no Python, so neither a compiler nor a signal can get in its way.
-        record = self[key] = self._kind(tensor, partial(self.pop, key))
+        record = self[key] = self._kind(tensor, partial(dict.pop, self, key))
         return record
 
     def alive(self) -> list[tuple[Tensor, R]]:

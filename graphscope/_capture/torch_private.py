@@ -551,14 +551,9 @@ def is_compiler_output(module: torch.nn.Module) -> bool:
 def never_compiled(function: F, *, callees: bool = True) -> F:
     """Keep torch.compile from compiling our function, and what it calls, at a graph break."""
     frames = _find("_C._dynamo.eval_frame")
-    if hasattr(frames, "set_code_exec_strategy"):
-        action = frames._FrameAction
-        strategy = frames._FrameExecStrategy(
-            action.SKIP, action.SKIP if callees else action.DEFAULT
-        )
-        frames.set_code_exec_strategy(function.__code__, strategy)
-    elif hasattr(frames, "skip_code"):
-        frames.skip_code(function.__code__)
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees else action.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
     return function
 
 

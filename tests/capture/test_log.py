@@ -1,5 +1,8 @@
 """The log has a row for each place that calls torch, and calls on plain data pass it by."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -47,6 +50,16 @@ def test_rows_are_saved_and_redaction_takes_their_values(trained, tmp_path):
     )
     assert (whole.inputs[1].values.least, "'sum'" in whole.arguments) == (7, True)
     assert (shared.inputs[1], shared.arguments) == (Operand((3, 2), "float32", False), "")
+
+
+def test_the_manuals_rule_needs_nothing_but_the_log(trained):
+    page = Path(__file__).parents[2] / "docs" / "how-it-works.md"
+    rule = {}
+    exec(re.search("```python(.*?)```", page.read_text("utf-8"), re.DOTALL)[1], rule)
+    assert rows_of(trained, "double")[0].location in [f.locations[0] for f in rule["find"](trained)]
+    with gs.record() as single:
+        torch.ones(2, requires_grad=True).sum().backward()
+    assert list(rule["find"](single)) == []
 
 
 def test_recursion_does_not_fill_the_log():

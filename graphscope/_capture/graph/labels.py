@@ -24,6 +24,8 @@ _IDLE_STEPS = 32
 
 @dataclass
 class _Stretch(Generic[T]):
+    """The ranges of one step."""
+
     starts: NDArray[np.int64]
     labels: NDArray[np.object_]
     end: int
@@ -31,13 +33,15 @@ class _Stretch(Generic[T]):
 
 
 class LabelRanges(Generic[T]):
+    """A label for each range of node numbers."""
+
     def __init__(self) -> None:
         self._starts: list[int] = [0]
         self._labels: list[T | None] = [None]
         self._past: list[_Stretch[T]] = []
 
     def mark(self, number: int, label: T | None) -> None:
-        """Nodes from `number` on have this label."""
+        """Give this label to the nodes from `number` on."""
         if number <= self._starts[-1]:
             self._labels[-1] = label
         else:

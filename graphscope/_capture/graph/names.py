@@ -44,11 +44,13 @@ class ModuleName:
         return _join(self.parent.path, own) if self.parent else own
 
     def lineage(self) -> list[ModuleName]:
-        """Itself and its parents, the root last."""
+        """List itself and its parents, the root last."""
         return [self, *self.parent.lineage()] if self.parent else [self]
 
 
 class ParameterName(NamedTuple):
+    """The module and the attribute that hold a parameter."""
+
     owner: ModuleName
     attribute: str
     tensor: TensorRef
@@ -66,6 +68,8 @@ class ParameterName(NamedTuple):
 
 
 class Names:
+    """The names of one recording's modules and parameters, learned as they are met."""
+
     def __init__(self, model: Model) -> None:
         self._modules: dict[int, ModuleName] = {}
         self._parameters: dict[int, ParameterName] = {}
@@ -84,9 +88,8 @@ class Names:
         return iter(list(self._modules.values()))
 
     def module(self, module: nn.Module, caller: ModuleName | None) -> ModuleName | None:
-        """The name of a module that is being called; None if it is a mere part of its caller."""
-        name = self._modules.get(id(module))
-        if name is not None and name.module() is module:
+        """Name a module that is being called, or return None for a mere part of its caller."""
+        if name := self.by_id(id(module)):
             return name
         parent = caller.module() if caller else None
         if caller is None or parent is None:
@@ -103,12 +106,12 @@ class Names:
 
     def by_id(self, module_id: int) -> ModuleName | None:
         name = self._modules.get(module_id)
-        return name if name is not None and name.module() is not None else None
+        return name if name and name.module() is not None else None
 
     def parameter(self, tensor: torch.Tensor) -> ParameterName | None:
-        """The name under which a module held this tensor at some `refresh`."""
+        """Return the name under which a module held this tensor at some `refresh`."""
         name = self._parameters.get(id(tensor))
-        return name if name is not None and name.tensor() is tensor else None
+        return name if name and name.tensor() is tensor else None
 
     @property
     def parameters(self) -> dict[int, ParameterName]:
@@ -119,10 +122,8 @@ class Names:
         self._parameters.clear()
 
     def saw_calls(self, root: ModuleName) -> bool:
-        """Whether any module of this model was seen to be called."""
-        if root.called:
-            return True
-        return any(name.called and name.lineage()[-1] is root for name in self._modules.values())
+        """Say whether any module of this model was seen to be called."""
+        return root.called or any(name.called and name.lineage()[-1] is root for name in self)
 
     def refresh(self) -> None:
         """Look again at what the modules hold: parameters get added, replaced and resharded."""
@@ -168,10 +169,9 @@ class Names:
         return self._modules[id(module)]
 
     def _adopt(self, module: nn.Module, parent: ModuleName | None, part: str | None) -> ModuleName:
-        key = id(module)
-        name = self._modules.get(key)
-        if name is None or name.module() is not module:
-            name = self._modules[key] = ModuleName(module, parent, part)
+        """Name a module and all that it holds, unless it has a name."""
+        if (name := self.by_id(id(module))) is None:
+            name = self._modules[id(module)] = ModuleName(module, parent, part)
             self.adopted += 1
             self._adopt_children(module, name, move=True)
         return name
@@ -196,7 +196,7 @@ class Names:
 
 
 def roots_of(model: object) -> list[tuple[str, nn.Module]]:
-    """The modules of a `model` argument, each with the prefix of its paths."""
+    """List the modules of a `model` argument, each with the prefix of its paths."""
     if model is None:
         return []
     if isinstance(model, nn.Module):

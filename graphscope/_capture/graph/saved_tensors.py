@@ -28,7 +28,7 @@ PARAMETER_STORAGES = "graphscope_parameter_storages"
 # Torch does not show what these hold: the node inside a write to a view, and nodes written in C++.
 _HIDING = {"CopySlices", *ANONYMOUS}
 _UNUSUAL = {COMPILED, *_HIDING}
-_PLAIN = {Tensor, Parameter}
+_IS_WEIGHT = {Tensor: False, Parameter: True}
 
 _Form = tuple[str, tuple[int, ...], torch.dtype]
 """A saved tensor's slot, shape and dtype."""
@@ -95,19 +95,19 @@ class _Found:
                 self.hidden += [row] * (type(node).__name__ in _HIDING)
                 self.weights.update(getattr(node, PARAMETER_STORAGES, ()))
         last = [(len(nodes) - 1, "", tensor) for tensor in loose if nodes]
+        storages, forms, counts = self.storages, self.forms, self.counts
         for row, slot, value in chain(_all_saved(nodes), last):
-            try:
-                if type(value) not in _PLAIN or value.layout is not torch.strided:
-                    self._add_unusual(row, slot, value)
-                    continue
-                storage = value.untyped_storage()
-                self.storages.setdefault(id(storage), (row, storage))
-                if type(value) is Parameter or type(value._base) is Parameter:
-                    self.weights.add(id(storage))
-                self.forms.append((slot, value.shape, value.dtype))
-                self.counts[row] += 1
-            except RuntimeError:  # No storage or no shape, as under torch.func.
-                self.hidden.append(row)
+            try:  # This is the usual case of `_add_unusual`, written out for speed.
+                is_weight, storage = _IS_WEIGHT[type(value)], value.untyped_storage()
+                forms.append((slot, value.shape, value.dtype))
+            except (KeyError, RuntimeError):
+                self._add_unusual(row, slot, value)
+                continue
+            counts[row] += 1
+            if (key := id(storage)) not in storages:
+                storages[key] = row, storage
+            if is_weight or type(value._base) is Parameter:
+                self.weights.add(key)
 
     def _add_unusual(self, row: int, slot: str, value: Any) -> None:
         """Add a sparse tensor, a subclass, or whatever the user's hooks packed a tensor into."""
@@ -116,13 +116,16 @@ class _Found:
             self.checkpointed = True
         elif not tensors:
             self.hidden.append(row)
-        for tensor in tensors:
-            for storage in map(Tensor.untyped_storage, torch_private.dense_parts(tensor)):
-                self.storages.setdefault(id(storage), (row, storage))
-                if isinstance(tensor, Parameter) or isinstance(tensor._base, Parameter):
-                    self.weights.add(id(storage))
-            self.forms.append((slot, plain_shape(tensor.shape), tensor.dtype))
-            self.counts[row] += 1
+        try:
+            for tensor in tensors:
+                for storage in map(Tensor.untyped_storage, torch_private.dense_parts(tensor)):
+                    self.storages.setdefault(id(storage), (row, storage))
+                    if isinstance(tensor, Parameter) or isinstance(tensor._base, Parameter):
+                        self.weights.add(id(storage))
+                self.forms.append((slot, plain_shape(tensor.shape), tensor.dtype))
+                self.counts[row] += 1
+        except RuntimeError:  # No storage or no shape, as under torch.func.
+            self.hidden.append(row)
 
 
 def saved_values(node: AutogradNode) -> list[tuple[str, Any]]:

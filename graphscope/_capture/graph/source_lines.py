@@ -25,6 +25,8 @@ _MOST_STACKS = 20_000
 
 
 class SourceLines:
+    """Makes a `Location` of a stack of frames, once for each stack."""
+
     def __init__(self) -> None:
         self.sources: dict[str, dict[int, str]] = {}
         self.literals: dict[Location | None, frozenset[float]] = {}
@@ -38,11 +40,14 @@ class SourceLines:
         """The line that called each running frame that was noted, by the frame's id."""
 
     def here(self) -> Location | None:
-        """The innermost frame outside torch and graphscope, with its callers."""
+        """Return the innermost line outside torch and graphscope, with its callers."""
         return self.of(sys._getframe(1))
 
     def of(self, frame: FrameType | None) -> Location | None:
-        """Equal stacks mostly give the same object. It runs for every call, so it is terse."""
+        """Return the user's line at or above a frame. Equal stacks mostly give the same object.
+
+        It runs for every call, so it is written for speed.
+        """
         is_users, outside, outer = self._is_users, self._outside, None
         frames: list[FrameType] = []
         key: tuple[int, ...] = ()
@@ -69,14 +74,9 @@ class SourceLines:
         return (self._stacks.get(key) or self._add_stack(key, frames, outer))[0]
 
     def traced(self, frames: Sequence[tuple[str, int]], outer: Location | None) -> Location | None:
-        """The same for a compiler's files and lines, innermost first, below the line `outer`."""
-        stack = [self._noted(*frame) for frame in frames if not _is_library(frame[0])]
-        if not stack:
-            return outer
-        if outer is not None:
-            stack += (self._lines[outer.file, outer.line], *outer.callers)
-        callers = tuple(stack[1:_DEEPEST])
-        return replace(stack[0], callers=self._callers.setdefault(callers, callers))
+        """Return the user's line among a compiler's, innermost first, below the line `outer`."""
+        stack = [self._line(*frame) for frame in frames if not _is_library(frame[0])]
+        return self._stacked(stack, outer) if stack else outer
 
     def enter(self, frame: FrameType, *, is_outermost: bool) -> None:
         """Note a frame of ours that will run until `leave`, so that later walks can stop at it."""
@@ -88,24 +88,26 @@ class SourceLines:
         self._outside.pop(id(frame), None)
 
     def is_users(self, frame: FrameType) -> bool:
+        """Say whether a frame runs neither torch, nor graphscope, nor code that torch made."""
         file = frame.f_code.co_filename
         if file not in self._is_users:
-            self._is_users[file] = not _is_ours(frame)
+            is_generated = str(frame.f_globals.get("__name__")).startswith("torch.")
+            self._is_users[file] = not (is_generated or _is_library(file))
         return self._is_users[file]
 
     def decorated(self) -> Location | None:
-        """The line of a decorator such as `@torch.no_grad()`, if that is what is being entered."""
+        """Return the line of a decorator such as `@torch.no_grad()`, if one is being entered."""
         for frame in self._library_frames():
             if frame.f_code.co_name == "decorate_context":
                 function = local_variable(frame, "func")
                 code = getattr(function, "__code__", None)
                 if code is not None and not _is_library(code.co_filename):
                     namespace = getattr(function, "__globals__", None)
-                    return self._read(code, code.co_firstlineno, namespace)
+                    return self._line(code.co_filename, code.co_firstlineno, code, namespace)
         return None
 
     def is_inside(self, name: str) -> bool:
-        """Whether the user's line has called torch's function of this name."""
+        """Say whether the user's line has called torch's function of this name."""
         return any(frame.f_code.co_name == name for frame in self._library_frames())
 
     def _library_frames(self) -> Iterator[FrameType]:
@@ -120,44 +122,40 @@ class SourceLines:
         if len(self._stacks) >= _MOST_STACKS:
             self._stacks.clear()
             self._callers.clear()
-        line, *others = map(self._line, frames)
-        if line not in self.literals:
-            self.literals[line] = _literals(frames[0].f_code)
-        if outer is not None:
-            others += (self._lines[outer.file, outer.line], *outer.callers)
-        callers = tuple(others[: _DEEPEST - 1])
-        line = replace(line, callers=self._callers.setdefault(callers, callers))
+        stack = [
+            self._line(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code, frame.f_globals)
+            for frame in frames
+        ]
+        line = self._stacked(stack, outer)
+        self.literals.setdefault(line, _literals(frames[0].f_code))
         self._stacks[key] = entry = line, (outer, [frame.f_code for frame in frames])
         return entry
 
-    def _line(self, frame: FrameType) -> Location:
-        key = frame.f_code.co_filename, frame.f_lineno or 0
-        if key not in self._lines:
-            self._lines[key] = self._read(frame.f_code, key[1], frame.f_globals)
-        return self._lines[key]
+    def _stacked(self, stack: list[Location], outer: Location | None) -> Location:
+        """Return the first of these lines, with the others and then `outer` as its callers."""
+        if outer is not None:
+            stack += (self._lines[outer.file, outer.line], *outer.callers)
+        callers = tuple(stack[1:_DEEPEST])
+        return replace(stack[0], callers=self._callers.setdefault(callers, callers))
 
-    def _noted(self, file: str, number: int) -> Location:
-        if (file, number) not in self._lines:
-            around = range(number - _TRACED_CONTEXT_LINES, number + _TRACED_CONTEXT_LINES + 1)
-            self._lines[file, number] = self._keep(file, number, around, None)
-        return self._lines[file, number]
-
-    def _read(self, code: CodeType, number: int, namespace: dict[str, Any] | None) -> Location:
-        end = max((line for _, _, line in code.co_lines() if line), default=number)
-        first = max(code.co_firstlineno, number - _CONTEXT_LINES)
-        around = range(first, min(end, number + _CONTEXT_LINES) + 1)
-        return self._keep(code.co_filename, number, around, namespace)
-
-    def _keep(
-        self, file: str, number: int, around: range, namespace: dict[str, Any] | None
+    def _line(
+        self, file: str, number: int, code: CodeType | None = None, namespace: Any = None
     ) -> Location:
-        if file not in self.sources:
-            linecache.checkcache(file)
-        text = linecache.getlines(file, namespace)
-        excerpt = self.sources.setdefault(file, {})
-        for line in range(max(around.start, 1), min(around.stop, len(text) + 1)):
-            excerpt[line] = text[line - 1].rstrip()
-        return Location(file, number, excerpt.get(number, "").strip() or None, _cell(file))
+        """Return a line without callers, and keep the text around it, within its function."""
+        if (file, number) not in self._lines:
+            first, last = number - _TRACED_CONTEXT_LINES, number + _TRACED_CONTEXT_LINES
+            if code:
+                end = max((line for _, _, line in code.co_lines() if line), default=number)
+                first = max(code.co_firstlineno, number - _CONTEXT_LINES)
+                last = min(end, number + _CONTEXT_LINES)
+            if file not in self.sources:
+                linecache.checkcache(file)
+            text, excerpt = linecache.getlines(file, namespace), self.sources.setdefault(file, {})
+            for line in range(max(first, 1), min(last, len(text)) + 1):
+                excerpt[line] = text[line - 1].rstrip()
+            source = excerpt.get(number, "").strip() or None
+            self._lines[file, number] = Location(file, number, source, _cell(file))
+        return self._lines[file, number]
 
 
 def local_variable(frame: FrameType, name: str) -> Any:
@@ -179,14 +177,8 @@ def _literals(code: CodeType) -> frozenset[float]:
 
 
 def _is_main(frame: FrameType) -> bool:
-    """What is further out only started the program, or the notebook's cell."""
+    """Say whether it is the script or the cell itself. Frames further out only started it."""
     return frame.f_globals.get("__name__") == "__main__"
-
-
-def _is_ours(frame: FrameType) -> bool:
-    """Whether a frame runs torch, graphscope, or code that torch generated."""
-    module = str(frame.f_globals.get("__name__"))
-    return _is_library(frame.f_code.co_filename) or module.startswith("torch.")
 
 
 @lru_cache(maxsize=1024)
@@ -195,6 +187,7 @@ def _is_library(file: str) -> bool:
 
 
 def _cell(file: str) -> str | None:
+    """Return the name of the notebook cell that a file stands for, as "In[3]"."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     name = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(file)
     return name[1] if name else None

@@ -19,7 +19,10 @@ _Aside = tuple[Call | None]
 
 
 class ModuleHooks:
-    """`unpatch` takes the patches of the forward pass off, and `settle` puts all back as wanted."""
+    """Wraps the calls of modules.
+
+    `unpatch` takes the patches of the forward pass off, and `settle` puts all back as wanted.
+    """
 
     def __init__(
         self, mode: CallMode, unpatch: Callable[[], None], settle: Callable[[], None]
@@ -29,7 +32,7 @@ class ModuleHooks:
         self._unpatch, self._settle = unpatch, settle
 
     def watched(self, original: Function) -> Function:
-        """For `Module.__call__`. Torch's global module hooks make compiled modules recompile."""
+        """Wrap `Module.__call__`. Torch's global hooks would make compiled modules recompile."""
         enter, leave = self._receiver.enter_module, self._receiver.leave_module
         step_aside, come_back = self._step_aside_if_compiled, self._come_back
 
@@ -48,7 +51,7 @@ class ModuleHooks:
         return never_compiled(__call__, callees=False)
 
     def keeping_fast_path(self, original: Function) -> Function:
-        """For `forward` rather than `__call__`, since users and subclasses call it directly."""
+        """Wrap a `forward` that has a fused path, which torch refuses under a function mode."""
         compiling, may_fuse, run_unwatched = is_compiling, _may_fuse, self._run_unwatched
 
         def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -118,6 +121,7 @@ class ModuleHooks:
 
 @never_compiled
 def _may_fuse(module: nn.Module) -> bool:
+    """Say whether torch might take the fused path, as it does for inference."""
     if isinstance(module, nn.TransformerEncoder):  # Its first layer decides for it.
         module = next(iter(module.layers), module)
     if module.training:

@@ -24,6 +24,7 @@ from graphscope._capture.torch_functions import tensors_in
 from graphscope._data.batches import Batches
 from graphscope._data.facts import Fact
 
+# Training, validation and test of a few tasks, for long enough to see epochs repeat.
 _MOST_LOADERS, _MOST_EPOCHS, _MOST_BATCHES = 8, 4, 64
 # Two random sets of 2,048 among 60,000 samples still share about 70. Later epochs only have to
 # show their order.
@@ -104,7 +105,7 @@ def _with_use(seen: Batches, epoch: Epoch) -> Batches:
 
 
 def _is_index(index: object) -> bool:
-    return type(index) is int or isinstance(index, Integral)
+    return type(index) is int or isinstance(index, Integral)  # The first test is the quick one.
 
 
 def _length(dataset: object) -> int | None:

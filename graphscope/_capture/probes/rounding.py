@@ -1,7 +1,8 @@
 """Measures how much of each update survives rounding to the weight's precision."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from graphscope._capture import torch_private
-from graphscope._capture.devices import Readout, is_capturing
+from graphscope._capture.devices import is_capturing
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.node_facts import dtype_name
+from graphscope._capture.log import Numbers, Reducer
 from graphscope._capture.probes.parameters import values_of
 from graphscope._capture.provenance.op_tables import SET_DATA
 from graphscope._capture.provenance.optimizers import held_by
@@ -25,7 +27,6 @@ from graphscope._capture.updates.optimizers import Optimizers, rate_of
 from graphscope._capture.updates.widening import Widening
 from graphscope._data.facts import Fact, Parameter, Rounding
 from graphscope._data.location import Location
-from graphscope._data.step import Step
 
 _NARROW = (torch.float16, torch.bfloat16)
 # At such a rate even float32 may be too coarse.
@@ -35,6 +36,8 @@ _BLENDS = functions("lerp_", "_foreach_lerp_")
 
 
 class _Before(NamedTuple):
+    """A sample of a weight, taken after backward."""
+
     leaf: TensorRef
     weights: Tensor
     has_gradient: Tensor
@@ -47,15 +50,6 @@ class _Update(NamedTuple):
     parameters: int
     locations: tuple[Location | None, ...]
     rate: float = 0
-
-
-@dataclass
-class _Measured:
-    """A step's samples and results, by each parameter's bit."""
-
-    before: dict[int, _Before] = field(default_factory=dict)
-    updates: list[_Update] = field(default_factory=list)
-    numbers: Readout[tuple[int, float]] = field(default_factory=Readout)
 
 
 class Averages(Probe):
@@ -85,7 +79,9 @@ class Averages(Probe):
             self._log.add("blended", weights, *places, value=share, detail=dtype_name(dtype))
 
 
-class RoundedUpdates(Probe):
+class RoundedUpdates(Reducer):
+    """Counts the elements that move, among those with a gradient. Keys are parameters' bits."""
+
     gives = "findings about updates that are rounded away"
     needs = (Log, Optimizers, Widening, Averages)
     is_wanted = staticmethod(Widening.is_wanted)
@@ -100,8 +96,8 @@ class RoundedUpdates(Probe):
     ) -> None:
         super().__init__(context)
         self._log, self._optimizers, self._widening = log, optimizers, widening
-        self._measured: _Measured | None = None
-        self._results: dict[int, Rounding] = {}
+        self._before: dict[int, _Before] = {}
+        self._updates: list[_Update] = []
         self._rates: dict[int, float] = {}
         self._slow = 0
         """The parameters whose latest learning rate was tiny."""
@@ -110,83 +106,82 @@ class RoundedUpdates(Probe):
     def after_pass(self, run: Pass) -> None:
         if run.is_captured or not run.trains:
             return
-        self._measured = measured = run.draft.of(_Measured)
-        measured.updates.clear()
+        self._updates.clear()
         for leaf in run.leaves.values():
             bit, gradient = self._log.behind(leaf), leaf.grad
             is_coarse = leaf.dtype in _NARROW or bit & self._slow
             if bit and is_coarse and gradient is not None and _are_alike(leaf, gradient):
                 with torch.no_grad(), torch_private.without_dispatch():
                     samples = sample(leaf).clone(), sample(gradient) != 0, norm(gradient)
-                measured.before[bit] = _Before(TensorRef(leaf), *samples)
+                self._before[bit] = _Before(TensorRef(leaf), *samples)
 
     def after_update(self, optimizer: Optimizer) -> None:
-        if self._measured is None:
-            return
         history = self._optimizers.history(optimizer)
         rate = max((rate_of(g) or 0 for g in vars(optimizer).get("param_groups", ())), default=0)
         self._slow &= ~history.parameters
         self._slow |= history.parameters if 0 < rate < _TINY_RATE else 0
         is_direct = history.is_standard or not vars(optimizer).get("state", True)
         direct = history.parameters if is_direct else self._widening.rounded_back
-        if self._measured.before and (rate or not history.is_standard):
+        if self._before and (rate or not history.is_standard):
             held = self._log.mask(p for p in held_by(optimizer) if p.requires_grad)
             places = history.stepped_at, history.built_at
-            self._measured.updates.append(_Update(direct & held, places, rate))
+            self._updates.append(_Update(direct & held, places, rate))
 
     def step_closed(self, draft: StepDraft, is_last: bool) -> None:
-        measured, self._measured = draft.of(_Measured), None
-        befores, measured.before = measured.before, {}
+        befores, self._before = self._before, {}
         if not befores or is_capturing():
             return
         for event in self._log.latest:
             if "by gradient" in event.traits:
                 direct = -1 if "direct" in event.traits else self._widening.rounded_back
                 by_hand = event.parameters & direct & ~self._optimizers.held
-                measured.updates.append(_Update(by_hand, event.locations))
+                self._updates.append(_Update(by_hand, event.locations))
+        counts = {}
         for bit, before in befores.items():
-            update = next((u for u in measured.updates if u.parameters & bit), None)
-            if update and (leaf := before.leaf()) is not None and values_of(leaf) is leaf:
-                self._measure(bit, leaf, before, update, draft)
-        measured.numbers.send(draft.marks)
+            update = next((u for u in self._updates if u.parameters & bit), None)
+            leaf = before.leaf()
+            if update and leaf is not None and (row := _count_moved(leaf, before)) is not None:
+                counts[bit] = update.rate, row
+                if bit not in self.found:
+                    unnamed = Parameter(None, tuple(leaf.shape))
+                    places = tuple(filter(None, (self._cast_at.get(leaf.dtype), *update.locations)))
+                    self.found[bit] = Rounding(unnamed, dtype_name(leaf.dtype), places, draft.index)
+                    self.context.keep_step(draft.index)
+        self.read_later(draft, (row for _, row in counts.values()), partial(self._add_up, counts))
 
-    def step_finished(self, step: Step, draft: StepDraft) -> None:
-        measured = draft.kept.pop(_Measured, None)
-        for keys, rows in measured.numbers.read() if measured and draft.marks.reached else ():
-            for (bit, rate), (elements, moved, gradient) in zip(keys, rows, strict=True):
-                if elements:
-                    result = self._results[bit]
-                    self._results[bit] = replace(
-                        result,
-                        updates=result.updates + 1,
-                        elements=max(result.elements, int(elements)),
-                        moved=max(result.moved, float(moved / elements)),
-                        gradient_norm=max(result.gradient_norm, float(gradient)),
-                        is_warming=rate > self._rates.get(bit, rate),
-                    )
-                    self._rates[bit] = rate
+    def finish(self) -> None:
+        self._before.clear()
 
     def facts(self) -> Iterable[Fact]:
-        labels = self._log.table.labels() if self._results else ()
-        for bit, result in list(self._results.items()):
+        labels = self._log.table.labels() if self.found else ()
+        for bit, result in list(self.found.items()):
             yield replace(result, parameter=labels[bit.bit_length() - 1] or result.parameter)
 
-    def _measure(
-        self, bit: int, leaf: Tensor, before: _Before, update: _Update, draft: StepDraft
-    ) -> None:
-        with torch.no_grad(), torch_private.without_dispatch():
-            old, new = before.weights, sample(leaf)
-            if (old.shape, old.device) != (new.shape, new.device):
-                return
-            moved = ((old != new) & before.has_gradient).sum()
-            numbers = [before.has_gradient.sum(), moved, before.gradient_norm]
-            row = torch.stack([number.float() for number in numbers])
-        draft.of(_Measured).numbers.add((bit, update.rate), row)
-        if bit not in self._results:
-            unnamed = Parameter(None, tuple(leaf.shape))
-            places = tuple(filter(None, (self._cast_at.get(leaf.dtype), *update.locations)))
-            self._results[bit] = Rounding(unnamed, dtype_name(leaf.dtype), places, draft.index)
-            self.context.keep_step(draft.index)
+    def _add_up(self, counts: dict[int, tuple[float, Tensor]], numbers: Numbers) -> None:
+        for bit, (rate, row) in counts.items():
+            result, (elements, moved, gradient) = self.found[bit], numbers(row).tolist()
+            if elements:
+                self.found[bit] = replace(
+                    result,
+                    updates=result.updates + 1,
+                    elements=max(result.elements, int(elements)),
+                    moved=max(result.moved, moved / elements),
+                    gradient_norm=max(result.gradient_norm, gradient),
+                    is_warming=rate > self._rates.get(bit, rate),
+                )
+                self._rates[bit] = rate
+
+
+def _count_moved(leaf: Tensor, before: _Before) -> Tensor | None:
+    """Return how many sampled elements had a gradient, how many of them moved, and its norm."""
+    if values_of(leaf) is not leaf:
+        return None
+    with torch.no_grad(), torch_private.without_dispatch():
+        old, new = before.weights, sample(leaf)
+        if (old.shape, old.device) != (new.shape, new.device):
+            return None
+        moved = ((old != new) & before.has_gradient).sum()
+        return torch.stack([before.has_gradient.sum(), moved, before.gradient_norm.float()])
 
 
 def _are_alike(leaf: Tensor, gradient: Tensor) -> bool:

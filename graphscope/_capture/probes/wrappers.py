@@ -13,9 +13,12 @@ from graphscope._capture.step_draft import StepDraft
 from graphscope._data.collectives import Wrapper
 from graphscope._data.facts import Fact
 from graphscope._data.location import Location
+from graphscope._data.options import Options
 
 
 class _Watched:
+    """A wrapper as it was when it was built, or first seen if it is older than the recording."""
+
     def __init__(self, wrapper: DistributedDataParallel, location: Location | None) -> None:
         self.wrapper, self.location = ref(wrapper), location
         self.group = distributed.described(wrapper.process_group)
@@ -42,9 +45,9 @@ class Wrappers(Probe):
         if call.caller is not None or call.in_backward or not torch.is_grad_enabled():
             return
         module, lines = call.module, self.context.lines
-        is_known = any(each.wrapper() is module for each in self._watched)
-        if isinstance(module, DistributedDataParallel) and not is_known:
-            self._watched.append(_Watched(module, None))  # It is older than the recording.
+        is_wrapper = isinstance(module, DistributedDataParallel)
+        if is_wrapper and all(each.wrapper() is not module for each in self._watched):
+            self._watched.append(_Watched(module, None))  # type: ignore[arg-type]
         for watched in self._watched:
             if (wrapper := watched.wrapper()) is module:
                 watched.has_synced |= wrapper.require_backward_grad_sync
@@ -52,9 +55,13 @@ class Wrappers(Probe):
             elif id(module) in watched.modules and not lines.is_inside(distributed.WRAPPER_FORWARD):
                 watched.bypassed_at = lines.here()
 
-    def step_closed(self, draft: StepDraft, is_last: bool) -> None:
+    @staticmethod
+    def is_wanted(options: Options) -> bool:
         """Only values can show that replicas drift, so only then is their cause looked for."""
-        for watched in self._watched if self.context.options.values else ():
+        return options.values
+
+    def step_closed(self, draft: StepDraft, is_last: bool) -> None:
+        for watched in self._watched:
             if wrapper := watched.wrapper():
                 watched.fact = self._state_of(watched, wrapper)
 

@@ -10,12 +10,17 @@ from graphscope._capture.provenance.records import ANONYMOUS, Provenance, bits
 from graphscope._data.facts import Cut, Parameter, Way
 from graphscope._data.location import Location
 
+# A program that makes new lines or leaves without end must not make the masks grow with them.
 _MOST_CUTS = 4096
+# More terms than a loss has.
 _MOST_SCALARS = 64
+# One update without a gradient is a branch that a batch did not take.
 _STARVED_UPDATES = 2
 
 
 class RawCut(NamedTuple):
+    """A `Cut` before its fate is known, with the leaves behind it as a mask."""
+
     way: Way
     call: str
     locations: tuple[Location | None, ...]
@@ -24,6 +29,8 @@ class RawCut(NamedTuple):
 
 
 class CutLog:
+    """Hands out a bit for each cut. Attributes that are ints are sets of cuts, as masks."""
+
     def __init__(self, keep_step: Callable[[int], None]) -> None:
         self.without_grad = 0
         """The cuts that came from switching gradients off."""
@@ -48,10 +55,8 @@ class CutLog:
         """For each cut, the leaves behind it that have had none since, and for how many updates."""
 
     def bit(self, cut: RawCut) -> int:
-        bit = self._bits.get(cut)
-        if bit is None:
-            if len(self._cuts) >= _MOST_CUTS:
-                return 0
+        """Return the bit of a cut that has just been made, or 0 if there is no room for it."""
+        if (bit := self._bits.get(cut, 0)) == 0 and len(self._cuts) < _MOST_CUTS:
             bit = self._bits[cut] = 1 << len(self._cuts)
             self._cuts.append(cut)
             self._masks |= bit if cut.way == "integer" else 0
@@ -63,20 +68,23 @@ class CutLog:
         return [self._cuts[position] for position in bits(mask)]
 
     def parameters_behind(self, mask: int) -> int:
+        """Return the leaves whose history these cuts dropped."""
         parameters = 0
         for cut in self.listed(mask):
             parameters |= cut.parameters
         return parameters
 
     def saw_scalars(self, bit: int, numbers: Iterable[int]) -> None:
+        """Note the nodes of the single numbers that a cut was given."""
         if len(known := self._scalars.setdefault(bit, set())) < _MOST_SCALARS:
             known.update(numbers)
 
     def saw_constraint(self, cuts: int) -> None:
+        """Note that the boolean cuts among these were used as a mask."""
         self._constraints |= cuts & self._masks
 
     def saw_in_loss(self, cut: RawCut, step: int) -> None:
-        """For a cut whose values could not be followed, as inside a compiled region."""
+        """Take a cut to reach the loss, where it cannot be followed, as in a compiled region."""
         if bit := self.bit(cut):
             self._first_step.setdefault(bit.bit_length() - 1, step)
             self._in_loss |= bit
@@ -91,7 +99,7 @@ class CutLog:
         has_history: bool,
         trains: bool,
     ) -> None:
-        """`nodes` are the sequence numbers of the loss's graph."""
+        """Note the cuts behind a loss. `nodes` are the sequence numbers of its graph."""
         if not has_history:
             self._fatal |= loss.cuts
             return
@@ -127,7 +135,7 @@ class CutLog:
     def facts(
         self, parameters: Mapping[int, Parameter], is_refuted: Callable[[RawCut], bool]
     ) -> list[Cut]:
-        """The cuts whose values reached a loss. `parameters` is by bit position."""
+        """List the cuts whose values reached a loss. `parameters` is by bit position."""
         return [
             Cut(
                 way=cut.way,
@@ -148,6 +156,7 @@ class CutLog:
         ]
 
     def _stopped(self, position: int, parameters: Mapping[int, Parameter]) -> tuple[Parameter, ...]:
+        """Return the parameters that learned until this cut appeared, and not since."""
         starved, updates = self._starved.get(position, (0, 0))
         if updates < _STARVED_UPDATES:
             return ()
@@ -155,6 +164,6 @@ class CutLog:
         return tuple(parameter for parameter in still if parameter.reached)
 
     def _is_also_live(self, position: int, nodes: NDArray[np.int64]) -> bool:
-        """A scalar that is in the loss with its history too was logged, or stopped on purpose."""
+        """Say whether a cut's scalars are in the loss with their history too, so it was meant."""
         numbers = self._scalars.get(1 << position)
         return numbers is not None and all(n and n - 1 in nodes for n in numbers)

@@ -17,11 +17,11 @@ import torch
 from graphscope._capture.graph.source_lines import SourceLines
 from graphscope._capture.provenance.cuts import CutLog, RawCut
 from graphscope._capture.provenance.records import ANONYMOUS, UNSEEN
+from graphscope._capture.torch_private import is_plain
 from graphscope._data.location import Location
 
-_MOST_LINES = 32
-_MOST_VALUES = 64
-_MOST_SAMPLES = 8
+# Each value that enters is set against each that has left, so both are kept few.
+_MOST_LINES, _MOST_VALUES, _MOST_SAMPLES = 32, 64, 8
 
 Line = Location | None
 
@@ -34,13 +34,13 @@ class _Exit:
     in_bulk: bool
     values: list[float] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
-    """Those of the scalar tensors that `values` were read from."""
+    """The nodes of the scalar tensors that `values` were read from."""
     total: float = 0.0
     count: int = 0
 
     @property
     def candidates(self) -> set[float]:
-        """What a returning number is likeliest to be a multiple of."""
+        """Return what a returning number is likeliest to be a multiple of."""
         return {self.total, *self.values[:1], *self.values[-1:]} - {0.0}
 
 
@@ -75,12 +75,15 @@ class _Link:
 
 
 class HostValues:
+    """Keeps what has left torch in this step, and gives cuts to what may have come back."""
+
     def __init__(self, log: CutLog, lines: SourceLines) -> None:
         self.pending: dict[Line, _Exit] = {}
         self._log, self._literals = log, lines.literals
         self._links: dict[Line, dict[Line, _Link]] = {}
 
     def leave(self, cut: RawCut, value: object, number: int) -> None:
+        """Note a value that has left torch. `number` is that of its tensor's provenance."""
         line = cut.locations[0]
         if line not in self.pending and len(self.pending) >= _MOST_LINES:
             return
@@ -96,7 +99,7 @@ class HostValues:
             left.values += _leading_floats(value)
 
     def forget_logged(self, reached: int) -> None:
-        """Numbers that left between steps were only logged, if their sources have gradients."""
+        """Drop the numbers that left between steps, if their sources have had gradients."""
         self.pending = {
             line: left
             for line, left in self.pending.items()
@@ -104,7 +107,7 @@ class HostValues:
         }
 
     def returning(self, value: object, line: Line, *, builds: bool) -> int:
-        """The cuts behind a float, a list or an array that enters torch, or `builds` a tensor."""
+        """Return the cuts behind a float, list or array that enters a call or `builds` a tensor."""
         literals, cuts = self._literals.get(line, frozenset()), 0
         floats = _leading_floats(value)
         # NumPy gives a float64 for plain arithmetic too, such as a schedule's.
@@ -114,23 +117,21 @@ class HostValues:
         for left_at, left in self.pending.items():
             is_of_its_kind = is_numpy if left.cut.way == "numpy" else type(value) is list
             is_near = left_at == line or (left.in_bulk and is_of_its_kind)
-            if not floats:
-                self._unrefutable(left_at, line)
-                cuts |= self._bit(left, line, is_near)
-            elif any(number is other for number in floats for other in left.values):
-                self._unrefutable(left_at, line)
-                cuts |= self._bit(left, line, True)
+            is_same = any(number is other for number in floats for other in left.values)
+            if is_same or not floats:
+                self._link(left_at, line).entered_changed = True
+                cuts |= self._bit(left, line, is_same or is_near)
             elif computed := [number for number in floats if number not in literals]:
                 is_tied = self._is_tied(left, computed[0], line, literals)
                 cuts |= self._bit(left, line, is_near or is_tied)
         return cuts
 
     def appearing(self, tensor: torch.Tensor, line: Line) -> int:
-        """The cuts behind a tensor whose making no mode sees: `from_numpy`, `torch.Tensor([a])`."""
-        borrowed = _borrows_memory(tensor)
+        """Return the cuts behind a tensor that no mode saw being made, as by `from_numpy`."""
+        borrowed = is_plain(tensor) and not tensor.untyped_storage().resizable()
         cuts = 0
         for left_at, left in self.pending.items():
-            self._unrefutable(left_at, line)
+            self._link(left_at, line).entered_changed = True
             built = left.cut.call == "float" and left.count == tensor.numel()
             if built and left_at == line:
                 cuts |= self._log.bit(left.cut._replace(way="copy", call="torch.Tensor"))
@@ -139,12 +140,14 @@ class HostValues:
         return cuts
 
     def is_refuted(self, cut: RawCut) -> bool:
+        """Say whether the values that left have changed, while those that entered never did."""
         links = self._links.get(cut.locations[0]) if cut.way in ("number", "numpy") else None
         if links and cut.certain:
             return links[cut.locations[-1]].is_refuted
         return links is not None and all(link.is_refuted for link in links.values())
 
     def _is_tied(self, left: _Exit, value: float, line: Line, literals: Collection[float]) -> bool:
+        """Say whether a number is a fixed multiple of one that left, by a literal or over time."""
         link = self._link(left.cut.locations[0], line, next(iter(left.values), None))
         link.observe(left, value)
         factors = [1, *literals]
@@ -153,14 +156,8 @@ class HostValues:
             for candidate in (left.candidates if value and not link.left_changed else ())
         )
 
-    def _link(self, left_at: Line, line: Line, first_left: float | None) -> _Link:
-        links = self._links.setdefault(left_at, {})
-        if line not in links:
-            links[line] = _Link(first_left)
-        return links[line]
-
-    def _unrefutable(self, left_at: Line, line: Line) -> None:
-        self._link(left_at, line, None).entered_changed = True
+    def _link(self, left_at: Line, line: Line, first_left: float | None = None) -> _Link:
+        return self._links.setdefault(left_at, {}).setdefault(line, _Link(first_left))
 
     def _bit(self, left: _Exit, line: Line, certain: bool) -> int:
         locations = (*left.cut.locations, line) if certain else left.cut.locations
@@ -179,10 +176,3 @@ def _leading_floats(value: Any) -> list[float]:
 
 def _is_among(value: float, others: Collection[float], tolerance: float = 1e-9) -> bool:
     return any(math.isclose(value, other, rel_tol=tolerance) for other in others)
-
-
-def _borrows_memory(tensor: torch.Tensor) -> bool:
-    try:
-        return not tensor.untyped_storage().resizable()
-    except RuntimeError:
-        return False

@@ -13,11 +13,13 @@ SUBTRACTIONS = SUMS - functions("add", "add_", "__add__", "__iadd__")
 _SCALINGS = functions_having("scales")
 _GATHERINGS = functions_having("linear", "rearranges", "joins") - SUMS
 _CANCELLED = -1
+"""Among `twins`, it marks a sum in which a detached value has met its source."""
+# A longer vector is data, and not the weights of a loss's terms.
 _MOST_TERMS = 8
 
 
 def shaping(call: Call, origins: Sequence[Provenance], cuts: int, from_numbers: int) -> int:
-    """Which of the `cuts` behind a differentiable call's inputs influence a gradient after it."""
+    """Return the part of the `cuts` behind a call's inputs that influences a gradient after it."""
     function = call.function
     inherited = 0
     for origin in origins:
@@ -49,7 +51,7 @@ def note_sum(total: Provenance, call: Call, origins: Sequence[Provenance]) -> No
 
 
 def _cancels(origins: Sequence[Provenance]) -> bool:
-    """A straight-through estimator swaps a value and keeps its gradient, on purpose."""
+    """Say whether a sum is a straight-through estimator, which swaps a value on purpose."""
     return len(origins) == 2 and any(
         _CANCELLED in b.twins or (a.number and a.number in b.twins)
         for a, b in (origins, origins[::-1])
@@ -57,7 +59,7 @@ def _cancels(origins: Sequence[Provenance]) -> bool:
 
 
 def _has_plain_factor(inputs: Sequence[torch.Tensor], origins: Sequence[Provenance]) -> bool:
-    """Whether one factor is a mere weight, or a short list of weights for stacked terms."""
+    """Say whether one factor is a mere weight, or a short list of weights for stacked terms."""
     return len(inputs) == 1 or any(
         not (origin.cuts or tensor.requires_grad)
         and tensor.numel() <= (_MOST_TERMS if tensor.dim() == 1 else 1)
