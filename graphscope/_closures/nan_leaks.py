@@ -31,7 +31,8 @@ def nan_finding(trial: Trial) -> Finding:
         evaluation = Evaluation(trial.function, Arguments(trial.args))
         evaluation.pull(trial.cotangent.seeds(evaluation.output))
     nodes = recording.steps[-1].nodes
-    for bad in recording.facts.of(NonFiniteStep):
+    # A NaN in the output shows that the arm which was taken has one.
+    for bad in () if has_nan(evaluation.output) else recording.facts.of(NonFiniteStep):
         for masked in bad.masked:
             if (mask := nodes[masked.mask]).op == _WHERE:
                 return _leak(trial, nodes[masked.row], mask)
