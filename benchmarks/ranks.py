@@ -14,8 +14,8 @@ import torch
 import graphscope as gs
 from benchmarks import workloads
 from graphscope._ranks import compare_ranks
-from graphscope._ranks.digest import ranks_of
 from graphscope._ranks.job import merged
+from graphscope._ranks.rank import ranks_of
 from tests.distributed import jobs
 
 FEW, MANY = 128, 1024

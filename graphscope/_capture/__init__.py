@@ -9,8 +9,10 @@ from graphscope._capture.graph.names import Model
 from graphscope._capture.graph.node_facts import dtype_name
 from graphscope._capture.graph.walk import Walk, root_nodes, unobserved, walk
 from graphscope._capture.hooks.table import after_training_calls, around_passes
+from graphscope._capture.loop.loop import Loop
 from graphscope._capture.loop.sampler import stack_of
-from graphscope._capture.progress import Batch, Epoch
+from graphscope._capture.loop.timeline import Timeline
+from graphscope._capture.progress import Batch, Epoch, Progress
 from graphscope._capture.record import (
     LiveRecording,
     add_probe,
@@ -36,11 +38,14 @@ __all__ = [
     "Gradients",
     "Handover",
     "LiveRecording",
+    "Loop",
     "Model",
     "ModuleCall",
     "Pass",
     "Probe",
+    "Progress",
     "Recorder",
+    "Timeline",
     "Walk",
     "WatchedCall",
     "add_probe",

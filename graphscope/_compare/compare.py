@@ -20,7 +20,7 @@ from graphscope._compare.node_times import (
     without_own_cost,
 )
 from graphscope._compare.program import Runner, StepFunction, programs, same_function
-from graphscope._compare.progress import status_line
+from graphscope._compare.progress import progress_bar
 from graphscope._compare.random_state import RandomState
 from graphscope._compare.recorded_calls import (
     RecordedCalls,
@@ -66,7 +66,7 @@ def compare(
     sides = programs(a, b, names)
     check_seconds(seconds)
     with outer_recording_paused(), RandomState():
-        with status_line("Recording the first steps"):
+        with progress_bar("Recording the first steps"):
             first, one_off = observations.first_steps(sides)
         comparison = compare_runners(sides, first, one_off, float(seconds))
     return replace(comparison, same_function=same_function(a, b), environment=environment())
@@ -82,7 +82,7 @@ def compare_runners(
     most_in_a_row: int = observations.STEPS_IN_A_ROW,
 ) -> Comparison:
     """Measure all that follows the first steps. `restart` gives both sides new processes."""
-    with status_line("Recording steady steps"):
+    with progress_bar("Recording steady steps"):
         steady = observations.steady_steps(sides)
         runs = observations.runs_of_steps(sides, steady, most_in_a_row)
     steps = [call.step for call in steady]

@@ -26,6 +26,7 @@ from graphscope._run.launch import Version
 from graphscope._run.messages import Report
 from graphscope._run.orders import Orders
 from graphscope._run.process import CannotRun
+from graphscope._run.tracer import Trace
 from graphscope._run.trial import Decisions, Outcome
 from graphscope._values import TwoRuns, divergence_of
 
@@ -91,6 +92,7 @@ class _Pair:
         """Shared by all recorded starts, so that their epochs and their ends line up."""
         self._runs: TwoRuns
         self._needs_second_look = False
+        self._traces: list[Trace] = []
 
     def compare(self, seconds: float, after: NeedsWholeEpochs | None) -> Comparison | Diff:
         self._follow_values(max(_VALUES_SHARE * seconds, _LEAST_SECONDS))
@@ -119,7 +121,7 @@ class _Pair:
         old, new = (side.script(is_seeded=self._orders.is_seeded) for side in self._sides)
         return replace(
             comparison,
-            first_step_diff=with_divergence(first.diff, self._runs.divergence),
+            first_step_diff=self._diff(),
             scripts=(old, new),
             environment=new.environment,
         )
@@ -177,7 +179,11 @@ class _Pair:
     def _diff(self) -> Diff:
         """Compare the first steps' graphs, and place the divergence on them."""
         before, after = (side.opening.recordings[0].steps[0] for side in self._sides)
-        return with_divergence(diff_steps(before, after, names=self._names), self._runs.divergence)
+        diff = with_divergence(diff_steps(before, after, names=self._names), self._runs.divergence)
+        if diff.divergence and diff.divergence.found and self._traces and all(self._traces):
+            openings = [side.opening.run for side in self._sides]
+            return replace(diff, divergence=led_by_changes(diff.divergence, self._traces, openings))
+        return diff
 
     def _cannot_tell(self, why: str) -> Divergence:
         return Divergence(None, explanation=why, names=self._names)
@@ -232,9 +238,7 @@ class _Pair:
             look_further(runs, rerun, looks=1)
         for number in () if reports else (0, 1):
             rerun(number, Handover())
-        if all(traces := [report.trace for report in reports.values()]):
-            openings = [side.opening.run for side in self._sides]
-            runs.divergence = led_by_changes(runs.divergence, traces, openings)
+        self._traces = [report.trace for report in reports.values()]
 
     def _seek_first_draw(self, orders: Orders) -> None:
         """Put a program's first unseeded draw before the place where it parts from itself."""

@@ -6,7 +6,7 @@ its name alone, whatever object holds it.
 
 import ast
 import builtins
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Statement:
 
     file: str
     lines: range
-    code: Hashable
+    code: tuple[object, ...]
     """Equal for statements that differ only in layout and comments, and are nested alike."""
     reads: set[Name]
     sets: set[Name]
@@ -82,7 +82,11 @@ def _within(parent: ast.AST, file: str, scope: _Scope, depth: int) -> Iterator[S
             own.sets.add(Name(node.name))
         else:  # A condition or a loop decides all that its body sets.
             body = [*_within(node, file, scope, depth + 1)]
-            own.sets = _set_by(node, inside, scope).union(*(each.sets for each in body))
+            in_body = set[Name]().union(*(each.sets for each in body))
+            own.sets = _set_by(node, inside, scope) | in_body
+            # To change an item, as in `group["lr"] = rate`, is to change what holds it.
+            if isinstance(node, ast.For) and scope.names([node.target]) & in_body:
+                own.sets |= own.reads
         yield from (own, *body)
 
 

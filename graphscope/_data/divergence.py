@@ -72,6 +72,10 @@ class Divergence(Result):
     before: Location | None = None
     """The line of the first run that corresponds to `locations[0]`."""
     explanation: str = ""
+    difference: str = ""
+    """If it is a call, a dtype or a setting, both of them: "`lr=0.1` against `lr=0.2`"."""
+    changed_line: Location | None = None
+    """In `compare`, the changed line that leads `locations`, or `before` if it is gone."""
     compared: int = 0
     """How many rounds of forward, backward and update were compared."""
     notes: tuple[str, ...] = ()

@@ -93,7 +93,7 @@ class Pace:
     backward_seconds: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Ending:
     """Ranks whose recordings end alike: the last step, and why it is the last, if that is known."""
 

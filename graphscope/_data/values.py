@@ -56,6 +56,11 @@ TF32 = "tensorfloat32"
 """Stands for the dtype of a float32 product that was computed with the digits of float16."""
 
 
+def scalar_totals(value: float) -> tuple[float, ...]:
+    """Return the `TOTALS` of a tensor that holds this one number."""
+    return value, abs(value), value * value, value * abs(value)
+
+
 class Placement(NamedTuple):
     """A rank's part of a tensor that is spread over ranks. The sums are those of that part."""
 

@@ -41,10 +41,11 @@ class _View:
 
 
 class CollectiveMismatch:
-    def __init__(self, rank: int, first: Recording) -> None:
+    """Is given each rank in turn, and then yields its findings."""
+
+    def __init__(self) -> None:
         self._ranks: dict[_Key, dict[tuple[GroupLog, _State], list[int]]] = defaultdict(dict)
         self._uncountable: set[_Key] = set()
-        self.add(rank, first)
 
     def add(self, rank: int, recording: Recording) -> None:
         stands_at = next((still.location for still in recording.facts.of(Standstill)), None)

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from graphscope import _file
@@ -15,17 +16,15 @@ from graphscope._data.ignoring import Silencer
 from graphscope._data.ranks import MERGED, lone_rank, ranks_named
 from graphscope._data.recording import Recording, revised
 from graphscope._findings import distinct
+from graphscope._ranks import overlapping_shards, replica_drift, same_samples
 from graphscope._ranks.collective_mismatch import CollectiveMismatch
-from graphscope._ranks.digest import ranks_of
 from graphscope._ranks.losses import MeanLoss
-from graphscope._ranks.overlapping_shards import OverlappingShards
-from graphscope._ranks.replica_drift import ReplicaDrift
-from graphscope._ranks.same_samples import SameSamples
+from graphscope._ranks.rank import Rank, ranks_of
 from graphscope._ranks.tally import Tallies, Tally
 from graphscope._ranks.wholes import merged_values
 
-RULES = (CollectiveMismatch, ReplicaDrift, OverlappingShards, SameSamples)
-"""Each is made from the first rank, is then given the others one by one, and yields findings."""
+RULES = (replica_drift, overlapping_shards, same_samples)
+"""Each has `find(first, other)`. Its messages leave `{who}`, `{first}` and `{others}` open."""
 
 _RANK_FILE = re.compile(r"\.rank(\d+)\.gscope$")
 
@@ -60,56 +59,66 @@ def as_runs(recordings: Sequence[Recording]) -> list[Recording]:
     has_twins = len(ranks) < sum(bool(lone_rank(each)) for each in recordings)
     if len(ranks) < 2 or len(sizes) > 1 or has_twins:
         return list(recordings)
-    return [merged(sorted(ranks.items())), *(each for each in recordings if not lone_rank(each))]
+    return [
+        merged(Rank(*item) for item in sorted(ranks.items())),
+        *(each for each in recordings if not lone_rank(each)),
+    ]
 
 
-def merged(ranks: Iterable[tuple[int, Recording]]) -> Recording:
+def merged(ranks: Iterable[Rank]) -> Recording:
     """Make one recording of all ranks: the first one's steps, with the values and findings of all.
 
     Only the first rank and the one being added need to be in memory.
     """
-    others = iter(ranks)
-    first_rank, first = next(others)
-    rules, tallies = [rule(first_rank, first) for rule in RULES], Tallies()
-    tallies.add(first_rank, first)
-    loss = MeanLoss()
-    loss.add(first)
-    findings: list[Finding] = first.findings
-    reasons, lost = {first.incomplete: first_rank}, dict.fromkeys(first.lost)
-    for rank, recording in others:
-        tallies.add(rank, recording)
+    first = next(others := iter(ranks))
+    tallies, loss, collectives = Tallies(), MeanLoss(), CollectiveMismatch()
+    own, findings = first.recording, first.recording.findings
+    between: dict[Hashable, tuple[Finding, list[int]]] = {}
+    reasons: dict[str | None, int] = {}
+    lost: dict[str, None] = {}
+    for rank in chain([first], others):
+        recording = rank.recording
+        tallies.add(rank)
         loss.add(recording)
-        for rule in rules:
-            rule.add(rank, recording)
-        # Their nodes are numbered within graphs that the job does not show.
-        findings = distinct([*findings, *(replace(f, node=None) for f in recording.findings)])
-        reasons.setdefault(recording.incomplete, rank)
+        collectives.add(rank.number, recording)
+        reasons.setdefault(recording.incomplete, rank.number)
         lost |= dict.fromkeys(recording.lost)
+        if rank is not first:
+            for finding in (finding for rule in RULES for finding in rule.find(first, rank)):
+                key = finding.fix, finding.locations[:1] if finding.step is None else None
+                between.setdefault(key, (finding, []))[1].append(rank.number)
+            # Their nodes are numbered within graphs that the job does not show.
+            findings = distinct([*findings, *(replace(f, node=None) for f in recording.findings)])
 
     steps = tallies.by_step()
     facts = [fact for step in steps.values() for fact in _differences(step, tallies.ranks)]
     values = merged_values(steps)
-    environment = {name: fact for name, fact in first.environment.items() if name != "rank"}
-    between, ignored = Silencer().split(_each_once(rule.findings() for rule in rules))
+    environment = {name: fact for name, fact in own.environment.items() if name != "rank"}
+    shown, ignored = Silencer().split([*collectives.findings(), *_named(first, between.values())])
     return revised(
-        first,
-        steps=[replace(s, values=values.get(s.index), loss=loss.of_step(s)) for s in first.steps],
-        findings=distinct([*between, *findings]),
-        ignored=[*ignored, *first.ignored],
-        incomplete=_why_incomplete(first, tallies.ranks, reasons),
+        own,
+        steps=[replace(s, values=values.get(s.index), loss=loss.of_step(s)) for s in own.steps],
+        findings=distinct([*shown, *findings]),
+        ignored=[*ignored, *own.ignored],
+        incomplete=_why_incomplete(own, tallies.ranks, reasons),
         environment=environment | {MERGED: tallies.ranks.bit_count()},
         lost=tuple(lost),
-        facts=[*map(loss.in_fact, first.facts), *facts],
+        facts=[*map(loss.in_fact, own.facts), *facts],
     )
 
 
-def _each_once(by_rule: Iterable[Iterable[Finding]]) -> list[Finding]:
-    """Loaders and values can show the same thing, and the earlier rule names the better line."""
-    kept: list[Finding] = []
-    for found in by_rule:
-        said = {finding.message for finding in kept}
-        kept += [finding for finding in found if finding.message not in said]
-    return kept
+def _named(first: Rank, found: Iterable[tuple[Finding, list[int]]]) -> Iterator[Finding]:
+    """Fill the ranks into the messages, and drop what values say after a loader has shown it."""
+    said = set()
+    for finding, ranks in found:
+        message = finding.message.format(
+            who=ranks_named([first.number, *ranks]),
+            first=ranks_named([first.number]),
+            others=ranks_named(ranks),
+        )
+        if message not in said or finding.step is None or finding.parameters:
+            yield replace(finding, message=message)
+        said.add(message)
 
 
 def _why_incomplete(first: Recording, ranks: int, reasons: dict[str | None, int]) -> str | None:
@@ -124,16 +133,16 @@ def _differences(tallies: Sequence[Tally], everyone: int) -> Iterator[Fact]:
     """Yield what adding up the ranks hides: the calls that they do not all make alike."""
     users = {source: user for user in tallies if user.is_trained_on for source in user.inputs}
     for tally in (t for t in tallies if t.role == "output" and t.is_trained_on):
-        step, op = tally.step, tally.label("op")
-        feeds = users[tally].location if tally in users else None
+        row, step = tally.row, tally.row.step.index
+        feeds = users[tally].row.location if tally in users else None
         if tally.ranks != everyone:
-            call = f"{op}({tally.label('arguments')})"
-            yield UnevenCall(step, call, tally.location, feeds, _members(tally.ranks))
-        elif tally.odd_ranks and op != "getitem":  # Each rank takes its own slice.
-            call = f"{op}({tally.odd_arguments})"
-            yield UnevenCall(step, call, tally.location, feeds, _members(tally.odd_ranks))
-        if tally.label("draw") and tally.is_split:
-            yield SplitDraw(step, op, tally.location, not tally.draws_differ)
+            call = f"{row.op}({row.arguments})"
+            yield UnevenCall(step, call, row.location, feeds, _members(tally.ranks))
+        elif tally.odd_ranks and row.op != "getitem":  # Each rank takes its own slice.
+            call = f"{row.op}({tally.odd_arguments})"
+            yield UnevenCall(step, call, row.location, feeds, _members(tally.odd_ranks))
+        if row.op and row.draw and tally.is_split:
+            yield SplitDraw(step, row.op, row.location, not tally.draws_differ)
 
 
 def _members(bits: int) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """The loss of a job, which is the mean of its ranks' losses."""
 
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -14,26 +16,27 @@ class MeanLoss:
     """Averages over the ranks that have a loss at each point. In a pipeline only one does."""
 
     def __init__(self) -> None:
-        self._by_step: dict[int, tuple[float, int]] = {}
-        self._by_iteration: dict[float, tuple[float, int]] = {}
+        self._totals: dict[Hashable, float] = defaultdict(float)
+        self._ranks: Counter[Hashable] = Counter()
 
     def add(self, recording: Recording) -> None:
-        for step in recording.steps:
-            if step.loss is not None:
-                total, ranks = self._by_step.get(step.index, (0, 0))
-                self._by_step[step.index] = total + step.loss, ranks + 1
+        losses: dict[Hashable, float | None] = {("step", s.index): s.loss for s in recording.steps}
         if curve := recording.curves.get("loss"):
-            for iteration, loss in zip(curve.iterations, curve.values, strict=True):
-                total, ranks = self._by_iteration.get(iteration, (0, 0))
-                self._by_iteration[iteration] = total + loss, ranks + 1
+            losses.update(zip(curve.iterations, curve.values, strict=True))
+        for point, loss in losses.items():
+            if loss is not None:
+                self._ranks[point] += 1
+                self._totals[point] += loss
 
     def of_step(self, step: Step) -> float | None:
-        total, ranks = self._by_step.get(step.index, (0, 0))
-        return total / ranks if ranks else None
+        return self._mean(("step", step.index))
 
     def in_fact(self, fact: Fact) -> Fact:
         """Return one rank's loss curve as the job's, and any other fact as it is."""
         if not (isinstance(fact, Curve) and fact.name == "loss"):
             return fact
-        means = np.array([np.divide(*self._by_iteration[each]) for each in fact.iterations])
+        means = np.array([*map(self._mean, fact.iterations)])
         return replace(fact, values=means, highest=np.fmax(fact.highest, means))
+
+    def _mean(self, point: Hashable) -> float | None:
+        return self._totals[point] / self._ranks[point] if self._ranks[point] else None

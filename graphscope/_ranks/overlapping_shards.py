@@ -1,16 +1,14 @@
 """same_samples, as the loaders show it: the ranks' shares of one epoch have samples in common."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from typing import Literal
 
 from graphscope._data.batches import Batches
-from graphscope._data.collectives import Wrapper
 from graphscope._data.finding import Finding
 from graphscope._data.location import Location
-from graphscope._data.ranks import ranks_named
 from graphscope._data.recording import Recording
+from graphscope._ranks.rank import Rank
 
 # Where the data holds copies, or is drawn with replacement, two ranks share as many samples as they
 # repeat between them. The factor leaves room for chance.
@@ -34,33 +32,19 @@ _TEXTS: dict[Overlap, tuple[str, str]] = {
 }
 
 
-class OverlappingShards:
-    def __init__(self, rank: int, first: Recording) -> None:
-        self._first_rank, self._epochs = rank, _first_epochs(first)
-        self._groups = {wrapper.group for wrapper in first.facts.of(Wrapper)}
-        self._ranks: dict[tuple[Location | None, Overlap], list[int]] = defaultdict(list)
-        self._shared: dict[Location | None, int] = {}
-
-    def add(self, rank: int, recording: Recording) -> None:
-        are_replicas = any(w.group in self._groups for w in recording.facts.of(Wrapper))
-        for location, theirs in _first_epochs(recording).items():
-            ours = self._epochs.get(location)
-            if ours and (found := _overlap(ours, theirs, are_replicas=are_replicas)):
-                self._ranks[location, found[0]].append(rank)
-                self._shared.setdefault(location, found[1])
-
-    def findings(self) -> Iterator[Finding]:
-        for (location, overlap), ranks in self._ranks.items():
-            message, fix = _TEXTS[overlap]
-            seen = len(_samples(self._epochs[location]))
+def find(first: Rank, other: Rank) -> Iterator[Finding]:
+    theirs = _first_epochs(other.recording)
+    for place, ours in _first_epochs(first.recording).items():
+        are_replicas = bool(first.groups & other.groups)
+        if place in theirs and (found := _overlap(ours, theirs[place], are_replicas=are_replicas)):
+            overlap, shared = found
             yield Finding(
                 "same_samples",
                 "note" if overlap == "whole" else "warning",
-                message.format(who=ranks_named([self._first_rank, *ranks])),
-                fix,
-                (location,) if location else (),
-                f"Of the first {seen:,} samples that this loader gave rank {self._first_rank}, it "
-                f"gave {self._shared[location]:,} to rank {ranks[0]} in the same epoch.",
+                *_TEXTS[overlap],
+                (place,) if place else (),
+                f"Of the first {len(_samples(ours)):,} samples that this loader gave rank "
+                f"{first.number}, it gave {shared:,} to rank {other.number} in the same epoch.",
             )
 
 

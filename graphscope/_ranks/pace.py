@@ -29,8 +29,8 @@ def pace_of(rank: int, recording: Recording) -> Pace | None:
 
 
 def typical(paces: Sequence[Pace]) -> Pace | None:
-    """The median rank; of two, the quicker."""
-    ordered = sorted(paces, key=lambda pace: pace.own_seconds)
+    """Return the median rank; of two, the quicker."""
+    ordered = sorted(paces, key=lambda pace: (pace.own_seconds, pace.rank))
     return ordered[(len(ordered) - 1) // 2] if len(ordered) > 1 else None
 
 

@@ -5,28 +5,22 @@ Ranks are added one at a time, so memory follows the size of the program and not
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from math import prod
-from typing import Any
-
-import numpy as np
 
 from graphscope._data.column import Floats
-from graphscope._data.location import Location
-from graphscope._data.recording import Recording
-from graphscope._data.values import Role, Values
-from graphscope._ranks.rows import leading_to_loss, valued_steps
+from graphscope._data.values import Role
+from graphscope._ranks.rank import Rank
+from graphscope._values.run import Row
 
 
 @dataclass(eq=False, slots=True)
 class Tally:
-    """One entry of the job. Its labels are those of the first rank that holds any of it."""
+    """One entry of the job."""
 
-    step: int
-    values: Values
-    row: int
+    row: Row
+    """That of the first rank which holds any of it. It gives the labels that are not kept here."""
     order: tuple[int, ...]
     """Sorts the entries as they ran, with those that only later ranks have in between."""
     role: Role
@@ -49,13 +43,6 @@ class Tally:
     odd_arguments: str = ""
     draws_differ: bool = False
 
-    def label(self, column: str) -> Any:
-        return getattr(self.values, column)[self.row]
-
-    @property
-    def location(self) -> Location | None:
-        return self.values.location[self.row]
-
     @property
     def holders(self) -> int:
         return self.ranks.bit_count()
@@ -63,6 +50,21 @@ class Tally:
     @property
     def is_split(self) -> bool:
         return self.replicas < self.holders
+
+    def add(self, rank: int, row: Row) -> None:
+        if row.held and not self.elements:  # Empty shards are equal without being replicas.
+            self.row, self.shape, self.replicas = row, row.shape, 0
+        first = self.row
+        self.sums = self.sums + row.sums if self.ranks else row.sums.copy()
+        self.ranks |= 1 << rank
+        self.elements += row.held
+        self.measured &= row.measured or not row.held
+        is_same_part = row.placement == first.placement
+        self.replicas += is_same_part and row.sums.tobytes() == first.sums.tobytes()
+        self.draws_differ |= row.draw != first.draw
+        if row.arguments != first.arguments:
+            self.odd_arguments = self.odd_arguments or row.arguments
+            self.odd_ranks |= (row.arguments == self.odd_arguments) << rank
 
 
 class Tallies:
@@ -72,74 +74,37 @@ class Tallies:
         self.ranks = 0
         """A bit for each rank that was added."""
 
-    def add(self, rank: int, recording: Recording) -> None:
-        self.ranks |= 1 << rank
-        numbered: dict[int, Tally] = {}
-        for index, values in valued_steps(recording).items():
-            self._ranks_of_step[index] += 1
-            self._add_step(rank, index, values, numbered)
-
-    def by_step(self) -> dict[int, list[Tally]]:
-        """Return the entries, in order, of each step of which every rank has values."""
-        everyone = self.ranks.bit_count()
-        steps: dict[int, list[Tally]] = {}
-        for tally in sorted(self._tallies.values(), key=lambda tally: tally.order):
-            if self._ranks_of_step[tally.step] == everyone:
-                steps.setdefault(tally.step, []).append(tally)
-        return steps
-
-    def _add_step(self, rank: int, index: int, values: Values, numbered: dict[int, Tally]) -> None:
-        columns = values.role, values.op, values.location, values.module, values.name
-        sites = zip(*(column.tolist() for column in columns), strict=True)
+    def add(self, rank: Rank) -> None:
+        self.ranks |= 1 << rank.number
+        self._ranks_of_step.update(step.index for step in rank.recording.steps if step.values)
+        own: dict[Row, Tally] = {}
         seen: Counter[Hashable] = Counter()
-        anchor: tuple[int, ...] = (index, -rank)
-        trained, owners = leading_to_loss(values), values.of.tolist()
-        for row, (role, op, location, module, name) in enumerate(sites):
-            of = numbered.get(owners[row])
+        for row in rank.rows:
+            if row == row.step_start:
+                anchor: tuple[int, ...] = row.step.index, -rank.number
+            of, is_trained_on = own.get(row.of), row in rank.trained_on
             # A weight is listed where it is first read, which may be in one rank's evaluation.
-            site: Hashable = index, role, name
-            if role == "gradient":
-                site = index, role, of
-            elif not (name and role in ("weight", "buffer")):
-                site = index, role, name, op, location, module, trained[row]
+            site: tuple[Hashable, ...] = row.step.index, row.role, row.name
+            if row.role == "gradient":
+                site = row.step.index, row.role, of
+            elif not (row.name and row.role in ("weight", "buffer")):
+                site += row.op, row.location, row.module, is_trained_on
             seen[site] += 1
             if tally := self._tallies.get((site, seen[site])):
                 anchor = tally.order
             else:
-                tally = self._tallies[site, seen[site]] = Tally(
-                    step=index,
-                    values=values,
-                    row=row,
-                    order=(*anchor, rank, row),
-                    role=role,
-                    sums=np.zeros_like(values.sums[row]),
-                    is_trained_on=trained[row],
-                    name=name,
-                    shape=values.shape[row],
-                    of=of,
+                order = *anchor, rank.number, row
+                tally = Tally(
+                    row, order, row.role, row.sums, is_trained_on, row.name, row.shape, of=of
                 )
-            numbered[values.first + row] = tally
-            _count(tally, rank, values, row)
-        for source, row in zip(values.source.tolist(), values.target.tolist(), strict=True):
-            if source in numbered:
-                numbered[values.first + row].inputs[numbered[source]] = None
+            own[row] = self._tallies[site, seen[site]] = tally
+            tally.add(rank.number, row)
+            tally.inputs |= dict.fromkeys(own[source] for source in row.inputs)
 
-
-def _count(tally: Tally, rank: int, values: Values, row: int) -> None:
-    placement, sums = values.placement[row], values.sums[row]
-    elements = placement.elements if placement else prod(values.shape[row])
-    if elements and not tally.elements:  # Empty shards are equal without being replicas.
-        tally.values, tally.row, tally.shape, tally.replicas = values, row, values.shape[row], 0
-    first = tally.values
-    tally.ranks |= 1 << rank
-    tally.elements += elements
-    tally.sums += sums
-    tally.measured &= bool(values.measured[row]) or not elements
-    tally.replicas += (
-        placement == first.placement[tally.row]
-        and sums.tobytes() == first.sums[tally.row].tobytes()
-    )
-    tally.draws_differ |= bool(values.draw[row] != first.draw[tally.row])
-    if (arguments := values.arguments[row]) != first.arguments[tally.row]:
-        tally.odd_arguments = tally.odd_arguments or arguments
-        tally.odd_ranks |= (arguments == tally.odd_arguments) << rank
+    def by_step(self) -> dict[int, list[Tally]]:
+        """Return the entries, in order, of each step of which every rank has values."""
+        steps = defaultdict(list)
+        for tally in sorted(self._tallies.values(), key=lambda tally: tally.order):
+            steps[tally.row.step.index].append(tally)
+        everyone = self.ranks.bit_count()
+        return {step: steps[step] for step in steps if self._ranks_of_step[step] == everyone}

@@ -1,4 +1,4 @@
-"""Which graph each rank had at each step, and which step tells the most."""
+"""Which graph each rank had at each step."""
 
 from __future__ import annotations
 
@@ -39,10 +39,6 @@ class Timeline:
                 for group in recording.dropped
             ),
         )
-
-    @property
-    def last(self) -> int | None:
-        return self.steps[-1] if self.steps else None
 
     def at(self, step: int) -> GraphKey | None:
         position = bisect_right(self.steps, step) - 1

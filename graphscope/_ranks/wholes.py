@@ -5,18 +5,19 @@ whose totals are the sums of theirs. As for micro-batches that are joined, the o
 is unknown, and so are its projections. The job's loss is the mean of the ranks' losses.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from graphscope._data.column import Column, Floats
-from graphscope._data.values import ABSOLUTE, SQUARES, SUM, TOTALS, Values
+from graphscope._data.values import ABSOLUTE, SQUARES, SUM, TOTALS, Values, scalar_totals
 from graphscope._ranks.tally import Tally
+from graphscope._values.run import LABELS, OF_AN_UPDATE
 
-_UPDATE = ("applied", "change", "descent", "updated")
-_OF_A_WEIGHT = ("leftover", "accumulated", *_UPDATE)
+_OF_A_WEIGHT = ("leftover", "accumulated", *OF_AN_UPDATE)
 # What adding the same float64 numbers in another order can change, with room to spare.
 _ORDER_OF_ADDING = 1e-12
 
@@ -30,7 +31,7 @@ def merged_values(steps: dict[int, list[Tally]]) -> dict[int, Values]:
             _make_whole(tallies, is_flat)
             wholes[index] = _as_one_weight(tallies) if is_flat else _with_reduced_gradients(tallies)
     _skip_gathering(tally for tallies in wholes.values() for tally in tallies)
-    numbers: dict[Tally, int] = {}
+    numbers: dict[Tally | None, int] = {}
     return {index: _table(tallies, numbers) for index, tallies in wholes.items()}
 
 
@@ -41,14 +42,14 @@ def _make_whole(tallies: list[Tally], is_flat: bool) -> None:
     for tally in tallies:
         if tally.role in _OF_A_WEIGHT and tally.name and not is_flat:
             tally.of = weights.get(tally.name, tally.of)  # FSDP2 updates another tensor.
-        placement, of = tally.label("placement"), tally.of
+        placement, of = tally.row.placement, tally.of
         if placement and not placement.is_partial and tally.role in _OF_A_WEIGHT:
             _join(tally, tally.elements / max(prod(tally.shape), 1))
         elif (placement and placement.is_partial) or (not is_flat and _are_terms(tally)):
             # Their mean has the right sum and projections, but the other totals are unknown.
             tally.sums /= tally.holders
             tally.measured = False
-        elif tally.role in _UPDATE and of and not is_flat and tally.replicas < of.replicas:
+        elif tally.role in OF_AN_UPDATE and of and not is_flat and tally.replicas < of.replicas:
             _join(tally, tally.holders)  # The replicas drift, and the first one stands for all.
         elif not tally.shape:
             _join_scalars(tally, batches)
@@ -69,7 +70,7 @@ def _are_terms(tally: Tally) -> bool:
 def _join(tally: Tally, copies: float) -> None:
     """Give it the sums and size of the whole, of which the ranks hold so many copies."""
     if copies == tally.holders or not copies:
-        tally.sums = tally.values.sums[tally.row].copy()
+        tally.sums = tally.row.sums.copy()
         return
     tally.sums /= copies
     tally.sums[TOTALS:] = np.nan
@@ -83,15 +84,15 @@ def _join_scalars(tally: Tally, batches: float) -> None:
     value = tally.sums[SUM] / (tally.replicas if _is_sum(tally) else tally.holders)
     if tally.role == "gradient" and tally.of and _is_sum(tally.of):
         value /= batches
-    tally.sums = tally.values.sums[tally.row].copy()
+    tally.sums = tally.row.sums.copy()
     if tally.is_split or tally.role == "gradient":
-        tally.sums[:TOTALS] = value, abs(value), value * value, value * abs(value)
+        tally.sums[:TOTALS] = scalar_totals(value)
         tally.sums[TOTALS:] = np.nan
 
 
 def _is_sum(tally: Tally) -> bool:
     return tally.role == "output" and (
-        tally.label("op") == "sum" or "reduction='sum'" in tally.label("arguments")
+        tally.row.op == "sum" or "reduction='sum'" in tally.row.arguments
     )
 
 
@@ -146,9 +147,9 @@ def _with_reduced_gradients(tallies: list[Tally]) -> list[Tally]:
 
 def _before_edits(gradient: Tally) -> Tally:
     """Walk back through the calls, such as clipping, that wrote to a sharded gradient."""
-    placement = gradient.label("placement")
+    placement = gradient.row.placement
     for source in gradient.inputs:
-        if source.measured and placement and source.label("placement") == placement:
+        if source.measured and placement and source.row.placement == placement:
             return _before_edits(source)
     return gradient
 
@@ -161,8 +162,8 @@ def _is_flat_weight(tally: Tally) -> bool:
     return (
         tally.role == "weight"
         and tally.is_trained_on
-        and tally.label("op") == "split"
-        and any(source.label("op") == "set" for source in tally.inputs)
+        and tally.row.op == "split"
+        and any(source.row.op == "set" for source in tally.inputs)
     )
 
 
@@ -175,7 +176,7 @@ def _as_one_weight(tallies: list[Tally]) -> list[Tally]:
         (flat_weight.sums.tobytes(), piece.row - flat_weight.row): view
         for view in tallies
         for piece in view.inputs
-        if view.label("op") == "view" and piece in pieces
+        if view.row.op == "view" and piece in pieces
         for flat_weight in piece.inputs
     }
     weight = _added(views.values(), next(iter(flat)))
@@ -183,7 +184,7 @@ def _as_one_weight(tallies: list[Tally]) -> list[Tally]:
     for piece in pieces:
         piece.inputs = {weight: None}
     wholes = {next(iter(flat)): weight}
-    for role in ("accumulated", *_UPDATE):
+    for role in ("accumulated", *OF_AN_UPDATE):
         if shards := [tally for tally in tallies if tally.role == role]:
             whole = wholes[shards[-1]] = _added(shards, shards[-1])
             whole.name, whole.of, whole.shape = weight.name, weight, weight.shape
@@ -208,34 +209,26 @@ def _added(parts: Iterable[Tally], like: Tally) -> Tally:
 # Columns
 
 
-def _table(tallies: list[Tally], numbers: dict[Tally, int]) -> Values:
-    first = len(numbers)
+def _table(tallies: list[Tally], numbers: dict[Tally | None, int]) -> Values:
+    """Lay out one step. `numbers` has those of earlier entries, and gets those of these."""
+    first, shown = len(numbers), tallies[0].row.step
     numbers.update((tally, number) for number, tally in enumerate(tallies, first))
-    edges = np.array([*_edges(tallies, numbers)], np.int64).reshape(-1, 2)
+    edges = [
+        (numbers[source], row)
+        for row, tally in enumerate(tallies)
+        for source in tally.inputs
+        if numbers.get(source, len(numbers)) < first + row
+    ]
+    source, target = np.array(edges, np.int64).reshape(-1, 2).T
+    # A tally has the labels that joining can change, and its row the rest.
+    labels = {n: [getattr(t if hasattr(t, n) else t.row, n) for t in tallies] for n in LABELS}
+    labels["placement"] = [None] * len(tallies)
+    labels["of"] = [numbers.get(tally.of, -1) for tally in tallies]
     # Nodes are numbered within one rank's graph, and the job shows that of its first rank.
-    shown = tallies[0].values
-    columns = {
-        "first": first,
-        "name": Column.of([tally.name for tally in tallies]),
-        "role": Column.of([tally.role for tally in tallies]),
-        "shape": Column.of([tally.shape for tally in tallies]),
-        "placement": Column.filled(None, len(tallies)),
-        "measured": np.array([tally.measured for tally in tallies]),
-        "of": np.array([numbers.get(tally.of, -1) if tally.of else -1 for tally in tallies]),
-        "node": np.array([t.label("node") if t.values is shown else -1 for t in tallies]),
-        "sums": np.array([tally.sums for tally in tallies]),
-        "source": edges[:, 0],
-        "target": edges[:, 1],
+    labels["node"] = [tally.row.node if tally.row.step is shown else -1 for tally in tallies]
+    columns: dict[str, Any] = {
+        name: Column.of(each) if isinstance(getattr(shown.values, name), Column) else np.array(each)
+        for name, each in labels.items()
     }
-    for name in {part.name for part in fields(Values)} - columns.keys():
-        labels = [tally.label(name) for tally in tallies]
-        is_column = isinstance(getattr(shown, name), Column)
-        columns[name] = Column.of(labels) if is_column else np.array(labels)
-    return Values(**columns)  # type: ignore[arg-type]
-
-
-def _edges(tallies: list[Tally], numbers: dict[Tally, int]) -> Iterator[tuple[int, int]]:
-    for row, tally in enumerate(tallies):
-        for source in tally.inputs:
-            if numbers.get(source, len(numbers)) < numbers[tally]:
-                yield numbers[source], row
+    sums = np.array([tally.sums for tally in tallies])
+    return Values(first, sums=sums, source=source, target=target, **columns)

@@ -1,19 +1,17 @@
-"""Makes an unedited program into a function that runs its next step.
+"""Makes an unedited program into a function that runs its next iteration.
 
-Whatever measures the program runs in a greenlet, and switches to the program for each step. A
+Whatever measures the program runs in a greenlet, and switches to the program for each turn. A
 greenlet shares its thread, and so torch's thread-local state, with the program: whatever measures
 a callable can measure this one.
 """
 
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Hashable
 
 from greenlet import getcurrent, greenlet
 
 from graphscope._run.orders import TurnEnd
-
-# So many passes without an end show that the optimizer which ended turns has been retired.
-# `Tensor.backward` calls `autograd.backward`, and so counts twice.
-_MOST_PASSES = 1024
 
 
 class ProgramEnded(Exception):
@@ -21,29 +19,39 @@ class ProgramEnded(Exception):
 
 
 class Turns:
-    """Calling it runs the program up to its next `turn_end`.
+    """Follows the program's iterations. After `begin`, calling it runs the program through one.
 
-    Recordings start and end between turns, so a turn cannot wait, as an iteration does, until the
-    loop is seen to come round. Of several optimizers, the same one ends each turn, which thus holds
-    all micro-batches, or both halves of a GAN.
+    `Loop` sees that an iteration is over only when the next one trains, which is too late to start
+    or end a recording. So a turn ends at a call that has been the last of an iteration before, and
+    until one is known, at the first call of the kind `turn_end`.
     """
 
-    def __init__(
-        self, measure: Callable[["Turns"], object], turn_end: TurnEnd, steps: int = 0
-    ) -> None:
-        self.steps = steps
-        self._program, self._measuring = getcurrent(), greenlet(lambda: measure(self))
+    def __init__(self, turn_end: TurnEnd | None = None) -> None:
+        from graphscope._capture import Loop, Progress, Timeline  # Only now is torch imported.
+
+        self.steps = 0
+        self._loop = Loop(Progress(), Timeline(), lambda *_: None)
+        self._loop.has_optimizer = turn_end == "update"
         self._turn_end = turn_end
-        self._passes = 0
-        self._last_optimizer: int | None = None
+        self._program = getcurrent()
+        self._measuring: greenlet | None = None
+        self._last_calls: set[Hashable] = set()
+        self._latest_call: Hashable = None
+        self._paused_in = -1
+
+    def begin(self, measure: Callable[["Turns"], object], turn_end: TurnEnd, steps: int) -> None:
+        """Have `measure` take over at the next pause, after so many steps in all."""
+        self.steps, self._turn_end = steps, turn_end
+        self._measuring = greenlet(lambda: measure(self))
 
     def __call__(self) -> None:
         self._program.switch()
-        self.steps, self._passes = self.steps + 1, 0
+        self.steps += 1
 
     def pause(self) -> None:
-        """Hand over from the program to the measurement."""
-        self._measuring.switch()
+        """Hand over from the program to the measurement, if that has begun."""
+        if self._measuring is not None:
+            self._measuring.switch()
 
     def end(self) -> None:
         """Tell the measurement that the program is over."""
@@ -51,15 +59,24 @@ class Turns:
             self._measuring.throw(ProgramEnded)
 
     def after_call(self, kind: str, subject: object, is_outermost: bool) -> None:
-        """Hear of a pass or an update. Only the outermost ends a turn: a closure runs passes."""
-        self._passes += kind != "update"
-        if is_outermost and self._ends_turn(kind, subject):
+        """Hear of a pass or an update. Only the outermost counts, since a closure runs passes."""
+        if not is_outermost:
+            return
+        loop, before = self._loop, self._loop.progress.iteration
+        if kind == "update":
+            if not loop.has_optimizer:  # The passes so far were parts of one iteration.
+                self._last_calls.clear()
+            loop.update_began(call := id(subject))
+            loop.update_ended()
+        else:
+            stack = traceback.walk_stack(sys._getframe())
+            call = hash(tuple((id(frame.f_code), line) for frame, line in stack))
+            loop.backward_began(call, fills_gradients=kind == "backward")
+            loop.backward_ended()
+        if (iteration := loop.progress.iteration) > before:
+            self._last_calls.add(self._latest_call)
+        self._latest_call = call
+        is_last = call in self._last_calls if self._last_calls else kind == self._turn_end
+        if is_last and iteration != self._paused_in:
+            self._paused_in = iteration
             self.pause()
-
-    def _ends_turn(self, kind: str, subject: object) -> bool:
-        if kind != "update" or self._turn_end != "update":
-            return kind == self._turn_end or self._passes > 2 * _MOST_PASSES
-        # An optimizer that steps straight after a turn's end belonged to it, and ends the next.
-        if self._last_optimizer is None or not 0 < self._passes <= _MOST_PASSES:
-            self._last_optimizer = id(subject)
-        return self._last_optimizer == id(subject) and self._passes > 0

@@ -52,20 +52,18 @@ class Worker:
             from graphscope._capture import after_training_calls
 
         self._thread = threading.get_ident()
-        self._patches.enter_context(after_training_calls(self._after_call))
+        self._turns = turns = Turns(self._orders.turn_end)
+        self._patches.enter_context(after_training_calls(turns.after_call))
         if self._orders.turn_end:
-            self._turns = Turns(self._serve, self._orders.turn_end)
-            self._turns.pause()
-
-    def _after_call(self, kind: str, subject: object, is_outermost: bool) -> None:
-        if self._turns is not None:
-            self._turns.after_call(kind, subject, is_outermost)
+            turns.begin(self._serve, self._orders.turn_end, 0)
+            turns.pause()
 
     def _go_on(self, status: Status) -> bool:
         """Pause at the end of this turn, and end the opening there. Only one thread can pause."""
-        if self._turns is None and threading.get_ident() == self._thread:
-            self._turns = Turns(self._serve, status.turn_end, status.iterations + 1)
-        return self._turns is not None
+        if self._turns is None or threading.get_ident() != self._thread:
+            return False
+        self._turns.begin(self._serve, status.turn_end, status.iterations + 1)
+        return True
 
     def _serve(self, turns: Turns) -> None:
         """End the opening, and then run each measurement that the command sends."""

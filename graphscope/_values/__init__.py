@@ -1,10 +1,11 @@
 """Finds where the numbers of two recorded runs part. Pure functions over plain data.
 
-`lineup` pairs the runs' rounds, `walk` hands each pair to `round_check`, `others` looks for what
-else differs, and `result` puts the outcome in the user's terms.
+`run` makes rows of each recording, `lineup` pairs the runs' rounds, and `walk` hands each pair to
+`round_check`. There `agreement` judges which tensors are the same, and the searches of `forward`,
+`backward` and `training` explain those that are not. `others` looks for what else differs, and
+`result` puts the outcome in the user's terms.
 """
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from graphscope._data.comparison import GradientCheck
 from graphscope._data.divergence import Divergence
 from graphscope._data.recording import Recording, why_incomplete
+from graphscope._values.bridges import gradient_bridges, output_bridges
+from graphscope._values.cause import Twins
 from graphscope._values.gradient_check import gradient_check
 from graphscope._values.jobs import across_ranks
 from graphscope._values.others import is_solid
@@ -39,8 +42,7 @@ class TwoRuns:
     def __init__(self, a: Recording, b: Recording, names: tuple[str, str]) -> None:
         self.names = names
         self._walk: Walk | None = None
-        self._bridged: dict[tuple[int, int], Hashable] = {}
-        """The call behind each entry that `bridges` has named, by side and number."""
+        self._bridged: list[Twins] = []
         for recording, name in zip((a, b), names, strict=True):
             if not any(step.values for step in recording.steps):
                 why = why_incomplete(recording) or "it computed no tensor"
@@ -49,7 +51,9 @@ class TwoRuns:
                 return
         titles = _IN_WORDS if tuple(names) in _PLACEHOLDERS else names
         with np.errstate(all="ignore"):
-            self._walk = walk = Walk(Run(a.steps, titles[0]), Run(b.steps, titles[1]))
+            self._walk = walk = Walk(
+                Run(a.steps, titles[0]).normalised(), Run(b.steps, titles[1]).normalised()
+            )
             self.divergence = replace(result_of(walk, names), losses=losses_of(a, b, walk.lineup))
         if self.divergence.found is False and (doubt := unseen_part(a, b, walk, self.divergence)):
             self.divergence = replace(self.divergence, found=None, explanation=doubt)
@@ -75,16 +79,9 @@ class TwoRuns:
         check = self._walk.check if self._walk and self.divergence.found else None
         if check is None or (cause := check.cause) is None:
             return {}, {}
-        (a, b), found = (
-            check.runs,
-            (check.bridges_over(cause), check.gradient_bridges_over(cause)),
-        )
-        for bridge in (*found[0], *found[1]):
-            for side, (run, row) in enumerate(zip((a, b), bridge, strict=True)):
-                self._bridged[side, run.number[row]] = run.site(row)
-        outputs, gradients = (
-            {b.number[ours]: a.number[theirs] for theirs, ours in f} for f in found
-        )
+        found = [find(check.forward.b, cause) for find in (output_bridges, gradient_bridges)]
+        self._bridged += found[0] + found[1]
+        outputs, gradients = ({ours.number: theirs.number for theirs, ours in f} for f in found)
         return outputs, gradients
 
     def add_first_of(self, rerun: "TwoRuns") -> bool:
@@ -92,12 +89,14 @@ class TwoRuns:
         own, walk = self._walk, rerun._walk
         if not (own and walk and walk.causes and is_solid(walk.causes[0])):
             return False
-        sites = {
-            (n, run.number[r]): run.site(r) for n, run in enumerate(walk.runs) for r in run.rows
-        }
-        if walk.earlier.rounds != own.earlier.rounds or not self._bridged.items() <= sites.items():
+        is_same_course = all(
+            row < len(run.rows) and run.rows[row].site == row.site
+            for bridge in self._bridged
+            for run, row in zip(walk.runs, bridge, strict=True)
+        )
+        if walk.earlier.rounds != own.earlier.rounds or not is_same_course:
             return False  # It is a consequence, or the rerun took another course.
-        first, new = self.divergence, placed(*walk.runs, walk.causes[0], self.names)
+        first, new = self.divergence, placed(walk.causes[0], self.names)
         if not repeats(first, new):
             others = [other for other in first.others if not repeats(other, new)]
             self.divergence = with_others(first, [*others, new])

@@ -1,250 +1,200 @@
 """Where two backward passes part, once their forward passes are known to agree."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import sqrt
 
-from graphscope._values.agreement import GROWTH, Agreement, Flow, has_kink
-from graphscope._values.cause import Cause, spelled
+from graphscope._values.agreement import GROWTH, Pass, has_kink
+from graphscope._values.cause import Cause, Twins, spelled
 from graphscope._values.forward import Forward
 from graphscope._values.gaps import CHANCE, REORDERED, between
-from graphscope._values.run import reach
+from graphscope._values.run import NO_ROW, Row, first, is_copy, outputs, reach
 from graphscope._values.weights import Pair, Weight
 
+# A tensor can have many copies, such as its views, and so many are tried for its gradient.
+_MOST_COPIES = 16
 
-class Backward:
+
+class Backward(Pass):
     """One run's gradients, each tied to the forward row that it is the gradient of."""
 
-    agreement: Agreement
-
     def __init__(self, forward: Forward) -> None:
-        self.forward, self.run, part = forward, forward.run, forward.part
-        self.users = part.users
-        self.gradient = {
-            part.standing_for(self.run.of[row]): row for row in part.of_role("gradient")
-        }
-        self._of = {g: row for row, g in self.gradient.items() if row in part.graph}
-        inputs = {
-            self.gradient[row]: [self.gradient[u] for u in self.users[row] if u in self.gradient]
-            for row in reversed(part.graph)
+        self.forward, self.part = forward, forward.part
+        self.gradient = {self.part.standing_for(g.of): g for g in self.part.of_role("gradient")}
+        self._of = {g: row for row, g in self.gradient.items() if row in forward.graph}
+        graph = {
+            self.gradient[row]: [self.gradient[u] for u in users if u in self.gradient]
+            for row, users in reversed(forward.users.items())
             if row in self.gradient
         }
-        coarsest = max(forward.agreement.own.epsilons.values(), default=0)
-        epsilons = dict.fromkeys(inputs, coarsest)
-        self.flow = Flow(self.run, inputs, self._rule, self._is_kinked, epsilons)
+        super().__init__(graph, forward.coarsest)
 
-    @property
-    def rounding_from_forward(self) -> dict[int, float]:
-        rounding = self.forward.agreement.rounding
-        return {
-            gradient: max(rounding[r] for r in (row, *self.users[row]))
-            for gradient, row in self._of.items()
-        }
+    def compare_with(self, other: "Backward") -> None:
+        """Judge each gradient, which has the rounding of the calls whose rules made it."""
+        rounding, users = self.forward.rounding, self.forward.users
+        brought = {g: max(rounding[r] for r in (row, *users[row])) for g, row in self._of.items()}
+        self.compare(other, brought, ())
 
-    def _rule(self, gradient: int) -> Hashable | None:
-        run, row = self.run, self._of[gradient]
-        if self.computed(row) or any(run.opaque[user] for user in self.users[row]):
+    def rule(self, row: Row) -> Hashable | None:
+        users = self.forward.users[self._of[row]]
+        if self.computed(self._of[row]) or any(user.opaque for user in users):
             return None
-        return tuple((run.call(user), run.cut[user]) for user in self.users[row])
+        return tuple((user.call, user.cut) for user in users)
 
-    def _is_kinked(self, gradient: int) -> bool:
-        return any(has_kink(self.run.op[user]) for user in self.users[self._of[gradient]])
+    def is_kinked(self, row: Row) -> bool:
+        return any(map(has_kink, self.forward.users[self._of[row]]))
 
-    def computed(self, row: int) -> list[int]:
+    def computed(self, row: Row) -> list[Row]:
         """Return the calls in hooks and custom backward rules that made a row's gradient."""
-        sources = self.run.inputs[self.gradient[row]] if row in self.gradient else []
-        return [r for r in sources if self.run.role[r] == "output" and self.run.in_backward[r]]
+        sources = self.gradient[row].inputs if row in self.gradient else []
+        return [source for source in outputs(sources) if source.in_backward]
 
     def rounding_at(self, weight: Weight) -> float:
-        rows = [self.gradient[row] for row in weight.rows if row in self.gradient]
-        return max((self.agreement.rounding.get(row, 0) for row in rows), default=0)
+        return max(self.rounding.get(self.gradient.get(row, NO_ROW), 0) for row in weight.rows)
 
     def summed_norm(self, weight: Weight) -> float:
         """Estimate the norm of a weight's gradient if its terms did not cancel.
 
         They do cancel before a normalisation, and what is left may be only their rounding.
         """
-        run = self.run
-
-        def users_of_view(row: int) -> Sequence[int]:
-            return self.users.get(row, ()) if run.count[row] == weight.count else ()
-
-        views = reach(weight.rows, users_of_view)
-        is_matrix = sum(size > 1 for size in weight.shape) > 1
-        norms = (
-            run.norm(self.gradient[call]) * (self._input_factor(call, weight) if is_matrix else 1)
-            for call in (views & self.gradient.keys()) - {*weight.rows}
-        )
-        return max(norms, default=0)
-
-    def _input_factor(self, call: int, weight: Weight) -> float:
-        """Return the typical norm of one input to a matrix, less a margin for its guessed width."""
-        run = self.run
-        inputs = [
-            i
-            for i in self.forward.graph[call][:1]
-            if run.is_float(i) and run.count[i] != weight.count
-        ]
-        width = weight.count / weight.shape[0]
-        return max((run.norm(i) * sqrt(width / run.count[i]) / GROWTH for i in inputs), default=0)
+        value, norms = weight.value, [0.0]
+        views = reach(weight.rows, self.forward.users, lambda row, _: row.count == value.count)
+        for call in (views & self.gradient.keys()) - {*weight.rows}:
+            factor = 1.0
+            if sum(size > 1 for size in value.shape) > 1:
+                # The typical norm of one input to a matrix, less a margin for its guessed width.
+                source, width = first(self.forward.graph[call]), value.count / value.shape[0]
+                is_input = source.is_float and source.count != value.count
+                factor = source.norm * sqrt(width / source.count) / GROWTH if is_input else 0
+            norms.append(self.gradient[call].norm * factor)
+        return max(norms)
 
     @cached_property
-    def by_content(self) -> dict[bytes, list[int]]:
+    def by_content(self) -> dict[bytes, list[Row]]:
+        """The forward rows that have a gradient."""
         rows = defaultdict(list)
-        for row in self.gradient:
-            rows[self.run.content(row)].append(row)
+        for row in filter(None, self.gradient):
+            rows[row.content].append(row)
         return rows
 
-    def recomputed_otherwise(self) -> Iterator[int]:
-        """Yield the calls that backward ran again, as checkpointing does, with another result."""
-        run, part = self.run, self.forward.part
-        first: dict[Hashable, set[bytes]] = defaultdict(set)
-        for row in part.rows:
-            if run.role[row] == "output":
-                site = run.op[row], run.location[row], run.module[row]
-                if not run.in_backward[row]:
-                    first[site].add(run.content(row))
-                elif site in first and run.content(row) not in first[site] and run.is_float(row):
-                    yield row
+    def recomputed_otherwise(self) -> Row:
+        """Return a call that backward ran again, as checkpointing does, with another result."""
+        results: dict[Hashable, set[bytes]] = defaultdict(set)
+        for row in outputs(self.part.rows):
+            site = row.op, row.location, row.module
+            if not row.in_backward:
+                results[site].add(row.content)
+            elif site in results and row.content not in results[site] and row.is_float:
+                return row
+        return NO_ROW
 
 
 class _Search:
-    """From weights whose gradients differ, towards the loss, until the gradients agree."""
+    """Goes from weights whose gradients differ towards the loss, until the gradients agree."""
 
-    def __init__(self, own: Backward, other: Backward, weights: Sequence[Weight]) -> None:
-        self.own, self.other = own, other
-        self._gaps: dict[int, float | None] = {}
-        starts = [row for weight in weights for row in weight.rows if row in own.users]
-        self.rows = reach(starts, lambda row: (u for u in own.users[row] if self.gap(u) != 0))
-        known = [row for row in self.rows if row in own.gradient and self.gap(row)]
-        self.last = max(known or starts, default=None)
+    def __init__(self, own: Backward, weights: Sequence[Weight]) -> None:
+        self.own, self.forward, users = own, own.forward, own.forward.users
+        self.gap = cache(self._gap)
+        starts = [row for weight in weights for row in weight.rows if row in users]
+        self.rows = reach(starts, users, lambda _, user: self.gap(user) != 0)
+        self.last = max([*filter(self.gap, self.rows)] or starts, default=NO_ROW)
         """The first row, in backward order, whose gradient differs."""
-
-    def gap(self, row: int) -> float | None:
-        """Return the gap in a tensor's gradient: 0 for rounding, None if it has no counterpart."""
-        if row not in self._gaps:
-            self._gaps[row] = self._gap(row)
-        return self._gaps[row]
-
-    def _gap(self, row: int) -> float | None:
-        own, other = self.own, self.other
-        if (gradient := own.gradient.get(row)) is None:
-            return None
-        twin = own.forward.agreement.twin.get(row, -1)
-        if not (twins := other.by_content.get(other.run.content(twin), []) if twin >= 0 else []):
-            return 0 if own.agreement.agrees(gradient) else None
-        apart = [between(own.run, gradient, other.run, other.gradient[r]) for r in twins[:16]]
-        allowed = GROWTH * max(own.agreement.tolerance[gradient], own.agreement.rounding[gradient])
-        is_aligned = row in own.forward.agreement.aligned
-        for twin, gaps in zip(twins, apart, strict=False):
-            is_reordered = gaps.likely <= min(allowed, CHANCE, gaps.aligned / REORDERED)
-            if gaps.aligned <= allowed or (is_reordered and not self._has_same_order(row, twin)):
-                return 0
-        if self._is_copy_for_one_branch(row):
-            return None
-        return float(min(g.aligned if is_aligned else g.likely for g in apart))
-
-    def _has_same_order(self, row: int, twin: int) -> bool:
-        run, allowed = self.own.run, self.own.forward.agreement.tolerance[row]
-        is_aligned = between(run, row, self.other.run, twin).aligned <= allowed
-        return is_aligned and not run.is_constant(row)
-
-    def _is_copy_for_one_branch(self, row: int) -> bool:
-        """Whether it copies a tensor with other users. The other run may have only their total."""
-        run, graph = self.own.run, self.own.forward.graph
-        sources = reach([row], lambda r: (i for i in graph[r] if run.content(i) == run.content(r)))
-        return any(len(self.own.users[source]) > 1 for source in sources - {row})
-
-    @cached_property
-    def stretch(self) -> list[int]:
+        self.stretch = sorted(reach(users.get(self.last, ()), users, lambda r, _: r in self.rows))
         """The calls whose backward rules made the gradient of `last`."""
-        users = self.own.users
-        if self.last is None:
-            return []
-        return sorted(reach(users[self.last], lambda row: users[row] if row in self.rows else ()))
 
-    def cuts(self) -> list[int]:
+    def _gap(self, row: Row) -> float | None:
+        """Return the gap in a tensor's gradient: 0 for rounding, None if it has no counterpart."""
+        own, forward = self.own, self.forward
+        if not (gradient := own.gradient.get(row)):
+            return None
+        twin = forward.twin_of(row)
+        if not (twin and (copies := own.other.by_content.get(twin.content))):
+            return 0 if own.agrees(gradient) else None
+        apart = {c: between(gradient, own.other.gradient[c]) for c in copies[:_MOST_COPIES]}
+        allowed = GROWTH * max(own.tolerance[gradient], own.rounding[gradient])
+        for copy, gaps in apart.items():
+            is_reordered = gaps.likely <= min(allowed, CHANCE, gaps.aligned / REORDERED)
+            if gaps.aligned <= allowed or (is_reordered and not self._has_same_order(row, copy)):
+                return 0
+        # Of a tensor's copy for one branch, the other run may have only the total gradient.
+        if any(len(forward.users[r]) > 1 for r in reach([row], forward.graph, is_copy) - {row}):
+            return None
+        return float(min(g.aligned if row in forward.aligned else g.likely for g in apart.values()))
+
+    def _has_same_order(self, row: Row, twin: Row) -> bool:
+        return between(row, twin).aligned <= self.forward.tolerance[row] and not row.is_constant
+
+    def cuts(self) -> list[Row]:
         """Return the calls at which the gradient stops in this run, and goes on in the other."""
-        own, other = self.own, self.other
-        theirs = {other.run.content(row) for row in other.forward.graph if other.run.cut[row]}
-        rows = reach(
-            self.rows,
-            lambda r: (u for u in own.users[r] if own.run.content(u) == own.run.content(r)),
-        )
+        forward, twin_of, near = self.forward, self.forward.twin_of, set(self.stretch)
+        theirs = {row.content for row in forward.other.graph if row.cut}
+        uses = (forward.users[row] for row in reach(self.rows, forward.users, is_copy))
         # The calls inside a custom Function's forward cut nothing: it has its own backward.
-        uses = (
-            own.users[row] for row in rows if not any(own.run.opaque[u] for u in own.users[row])
-        )
-        found = {u for users in uses for u in users if own.run.cut[u] and own.run.is_float(u)}
-        twins = own.forward.agreement.twin
-        new = [
-            r for r in found if twins.get(r, -1) < 0 or other.run.content(twins[r]) not in theirs
-        ]
-        near = set(self.stretch)
-        return sorted(new, key=lambda row: (row not in near, twins.get(row, -1) < 0, -row))
+        calls = {user for users in uses if not any(u.opaque for u in users) for user in users}
+        cuts = (row for row in calls if row.cut and row.is_float)
+        new = (row for row in cuts if not twin_of(row) or twin_of(row).content not in theirs)
+        return sorted(new, key=lambda row: (row not in near, not twin_of(row), -row))
 
 
-def _recomputed_rules(a: Backward, b: Backward, outer: int) -> list[int]:
+def _recomputed_rules(b: Backward, outer: Row) -> list[Row]:
     """Return the custom Functions that only the second run has, inside one that recomputes."""
-    run, module = b.run, b.run.module[outer] or ""
-    known = {a.run.op[row] for row in a.forward.part.rows if a.run.opaque[row]}
+    known = {row.op for row in b.other.part.rows if row.opaque}
     return [
         row
-        for row in b.forward.part.of_role("output")
-        if run.opaque[row] and run.in_backward[row] and run.op[row] not in known
-        if run.op[outer] in known and f"{run.module[row]}.".startswith(f"{module}.".lstrip("."))
+        for row in b.part.of_role("output")
+        if row.opaque and row.in_backward and row.op not in known and outer.op in known
+        if f"{row.module}.".startswith(f"{outer.module or ''}.".lstrip("."))
     ]
 
 
-def backward_cause(
-    a: Backward, b: Backward, pairs: Sequence[Pair], size: float, rounding: float, text: str
-) -> Cause:
-    """Find where these weights' gradients first differ. Torch's own rules give the kind "call"."""
+def backward_cause(b: Backward, pairs: Sequence[Pair], summary: Cause) -> Cause:
+    """Find where these weights' gradients first differ. Torch's own rules give the kind "call".
+
+    `summary` says how they differ, and is the answer if no more can be found.
+    """
+    a = b.other
     theirs, ours = (
-        _Search(own, other, [weight for pair in pairs for weight in pair.sides[side]])
-        for side, (own, other) in enumerate(((a, b), (b, a)))
+        _Search(own, [weight for pair in pairs for weight in pair.sides[side]])
+        for side, own in enumerate((a, b))
     )
-    run, last = b.run, ours.last
-    if last is None:
-        rows = pairs[0].rows(1, "accumulated") or pairs[0].rows(1, "weight")
-        return Cause("backward", "gradients", rows, None, size, rounding, text)
-    size = ours.gap(last) or size
-    before = next(iter(theirs.stretch), theirs.last)
-    calls = set(map(a.run.call, theirs.stretch))
-    new = [row for row in ours.stretch if run.call(row) not in calls]
-    usual = [*new, *ours.stretch, last]
-    ends = None if theirs.last is None else (theirs.last, last)
-    plain = Cause("backward", "call", usual, before, size, rounding, text, ends=ends)
+    if not (last := ours.last):
+        return summary
+    calls = {row.call for row in theirs.stretch}
+    new = [row for row in ours.stretch if row.call not in calls]
+    plain = replace(
+        summary,
+        rows=[*new, *ours.stretch, last],
+        before=first(theirs.stretch) or theirs.last,
+        size=ours.gap(last) or summary.size,
+        ends=Twins(theirs.last, last) if theirs.last else None,
+    )
 
-    def cause(rows: Sequence[int], words: str, shown: int | None = None) -> Cause:
-        found = replace(plain, kind="backward rule", rows=[*rows, *usual], shown_at=shown)
-        return replace(found, before=before, explanation=f"{words} {text}")
+    def cause(words: str, *rows: Row) -> Cause:
+        text = f"{words} {plain.explanation}"
+        return replace(plain, kind="backward rule", rows=[*rows, *plain.rows], explanation=text)
 
-    custom = [row for row in reversed(ours.stretch) if run.opaque[row] and row in b.gradient]
+    if again := b.recomputed_otherwise():
+        words = f"When backward recomputes {spelled(again)}, it gets another result."
+        return cause(words, again, *(row for row in ours.stretch if row.opaque))
     computed = [r for row in (last, *ours.stretch) if row in ours.rows for r in b.computed(row)]
-    if again := next(b.recomputed_otherwise(), None):
-        outer = [row for row in ours.stretch if run.opaque[row]]
-        words = f"When backward recomputes {spelled(run, again)}, it gets another result."
-        return cause([again, *outer], words)
+    if custom := [row for row in reversed(ours.stretch) if row.opaque and row in b.gradient]:
+        rule, *outer = *_recomputed_rules(b, custom[0])[-1:], *custom
+        words = f"The gradients agree until the backward of {rule.op}, and differ after it."
+        return cause(words, rule, *computed[:1], *outer)
     cuts, stops = ours.cuts(), theirs.cuts()
     if {*cuts} & {*ours.stretch} and {*stops} & {*theirs.stretch} and new:
         cuts = stops = []  # Both runs stop a gradient here, so the other calls are to blame.
-    if cuts and (cuts[0] in ours.stretch or last not in b.gradient) and not custom:
-        return cause(cuts, f"In {run.title}, no gradient passes {spelled(run, cuts[0])}.")
-    if custom:
-        custom[:0] = _recomputed_rules(a, b, custom[0])[-1:]
-        words = f"The backward of {run.op[custom[0]]} gets the same gradient, and returns another."
-        return cause([custom[0], *computed[:1], *custom[1:]], words)
+    is_cut_here = first(cuts) in ours.stretch or last not in b.gradient
+    if cuts and (is_cut_here or not (computed or stops)):
+        return cause(f"In {last.title}, no gradient passes {spelled(cuts[0])}.", *cuts)
     if computed:
-        return cause([computed[0], last], f"A hook of {run.title} changes a gradient.", last)
-    if stops:
-        before, twin = stops[0], a.forward.agreement.twin.get(stops[0], -1)
-        onward = [a.forward.agreement.twin.get(user, -1) for user in a.users[before]]
-        rows = [row for row in (*onward[:1], twin) if row >= 0]
-        return cause(rows, f"Only in {a.run.title}, no gradient passes {spelled(a.run, before)}.")
-    if cuts:
-        return cause(cuts, f"In {run.title}, no gradient passes {spelled(run, cuts[0])}.")
-    is_special = any(a.run.opaque[r] or a.computed(r) for r in (*theirs.stretch, theirs.last or 0))
-    return replace(plain, kind="gradients") if is_special or last not in b.gradient else plain
+        words = f"In {last.title}, a hook computes the first gradient that differs."
+        return replace(cause(words, computed[0], last), shown_at=last)
+    if stop := first(stops):
+        twins = map(a.forward.twin_of, (*a.forward.users[stop][:1], stop))
+        words = f"Only in {stop.title}, no gradient passes {spelled(stop)}."
+        return replace(cause(words, *filter(None, twins)), before=stop)
+    is_special = any(row.opaque or a.computed(row) for row in (*theirs.stretch, theirs.last))
+    return plain if is_special or last not in b.gradient else replace(plain, kind="call")

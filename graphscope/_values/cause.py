@@ -1,13 +1,21 @@
-"""A difference that rounding does not explain, and the rows that may be to blame."""
+"""A difference that rounding does not explain, the rows that may be to blame, and words for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphscope._data.divergence import Kind, Phase
-from graphscope._values.run import Run
+from graphscope._values.run import NO_ROW, Row
 
 # Longer arguments would crowd out the sentence around them.
 _LONGEST_ARGUMENTS = 40
+
+
+class Twins(NamedTuple):
+    """A row of the first run, and the row of the second that stands for it."""
+
+    theirs: Row
+    ours: Row
 
 
 @dataclass(frozen=True)
@@ -16,41 +24,60 @@ class Cause:
 
     phase: Phase
     kind: Kind
-    rows: Sequence[int]
+    rows: Sequence[Row]
     """Of the second run, the likeliest first."""
-    before: int | None
+    before: Row
     """The row of the first run that stands for `rows[0]`."""
-    size: float | None
-    rounding: float | None
-    explanation: str = ""
-    shown_at: int | None = None
+    explanation: str
+    size: float | None = None
+    rounding: float | None = None
+    shown_at: Row = NO_ROW
     """The row whose module and step to name, if not `rows[0]`."""
     is_everywhere: bool = False
     """Whether it strikes all weights at once, so that no module is to blame."""
-    ends: tuple[int, int] | None = None
-    """For each run, the row of the tensor whose value, or whose gradient, is `size` off."""
+    ends: Twins | None = None
+    """The tensors whose values, or whose gradients, are `size` apart."""
+    difference: str = ""
 
     @property
-    def row(self) -> int:
-        return self.rows[0] if self.shown_at is None else self.shown_at
+    def row(self) -> Row:
+        return self.shown_at or self.rows[0]
 
 
-def spelled(run: Run, row: int) -> str:
+def spelled(row: Row) -> str:
     """Spell a call with the arguments that are not tensors."""
-    is_short = 0 < len(run.arguments[row]) <= _LONGEST_ARGUMENTS
-    return f"`{run.op[row]}({run.arguments[row]})`" if is_short else f"`{run.op[row]}`"
+    is_short = 0 < len(row.arguments) <= _LONGEST_ARGUMENTS
+    return f"`{row.op}({row.arguments})`" if is_short else f"`{row.op}`"
 
 
-def contrast(a: Run, before: int, b: Run, row: int) -> str:
-    """Write a sentence on two calls. Of many arguments, it leaves out those that they share."""
-    if (a.op[before], a.arguments[before]) == (b.op[row], b.arguments[row]):
-        return f"Both call {spelled(b, row)}."
-    parts = [run.arguments[r].split(", ") for run, r in ((a, before), (b, row))]
-    if a.op[before] != b.op[row] or min(map(len, parts)) < 3:
-        return f"{a.title} calls {spelled(a, before)}, and {b.title} {spelled(b, row)}."
-    theirs, ours = (", ".join(p for p in parts[n] if p not in parts[1 - n]) for n in (0, 1))
-    return f"{a.title} calls `{a.op[before]}(…, {theirs})`, and {b.title} `{b.op[row]}(…, {ours})`."
+def contrast(before: Row, row: Row) -> str:
+    """Write a sentence on two calls, or on their dtypes if nothing else tells them apart."""
+    if (before.op, before.arguments) == (row.op, row.arguments):
+        if before.dtype != row.dtype:
+            return other_precision(before, row)
+        return f"Both call {spelled(row)}."
+    theirs, ours = _told_apart(before, row)
+    return f"{before.title} calls {theirs}, and {row.title} {ours}."
 
 
-def other_precision(a: Run, before: int, b: Run, row: int) -> str:
-    return f"{a.title} computes it in {a.dtype[before]}, and {b.title} in {b.dtype[row]}."
+def other_precision(before: Row, row: Row) -> str:
+    return f"{before.title} computes it in {before.dtype}, and {row.title} in {row.dtype}."
+
+
+def difference_in(cause: Cause) -> str:
+    """Put what differs into a few words for the verdict, if it is a call, a dtype or a setting."""
+    before, row = cause.before, cause.rows[0]
+    if cause.kind == "precision" and before.dtype != row.dtype:
+        return f"{before.dtype} against {row.dtype}"
+    if before and before.call != row.call and contrast(before, row) in cause.explanation:
+        return " against ".join(_told_apart(before, row))
+    return cause.difference
+
+
+def _told_apart(before: Row, row: Row) -> list[str]:
+    """Spell two calls. Of many arguments, it leaves out those that they share."""
+    parts = [each.arguments.split(", ") for each in (before, row)]
+    if before.op != row.op or min(map(len, parts)) < 3:
+        return [spelled(before), spelled(row)]
+    own = (", ".join(p for p in parts[n] if p not in parts[1 - n]) for n in (0, 1))
+    return [f"`{row.op}(…, {arguments})`" for arguments in own]

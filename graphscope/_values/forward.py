@@ -7,133 +7,106 @@ A fault is a stretch that reaches the end.
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from graphscope._values.agreement import NEAR, Agreement, Flow, has_kink
+from graphscope._values.agreement import CLOSE, NEAR, Pass, has_kink
 from graphscope._values.gaps import UNRELATED, between
 from graphscope._values.rounds import Round
-from graphscope._values.run import reach
+from graphscope._values.run import NO_ROW, Row, is_copy, outputs, reach
 
 # A mean hides most of a gap, so agreement in so few numbers clears nothing that came before.
 _FEW = 4
-# Unrelated tensors are practically never this close, element by element.
-_CLOSE = 1e-2
 # Gaps are estimated from eight projections, and so can be off by a factor of two.
 _CLEARLY = 3
 
 
-def forward_flow(part: Round) -> Flow:
-    run = part.run
+class Forward(Pass):
+    """The forward pass of one run's round, as seen from the other run."""
 
-    def rule(row: int) -> Hashable | None:
-        is_known = part.graph[row] and not run.opaque[row]
-        return (run.call(row), run.draw[row]) if is_known else None
+    def __init__(self, part: Round) -> None:
+        super().__init__(part.graph)
+        self.part, self.weighted = part, part.weighted
 
-    return Flow(run, part.graph, rule, lambda row: has_kink(run.op[row]))
+    def rule(self, row: Row) -> Hashable | None:
+        return (row.call, row.draw) if self.graph[row] and not row.opaque else None
 
+    def is_kinked(self, row: Row) -> bool:
+        return has_kink(row)
 
-def takes_weight(flow: Flow, row: int) -> bool:
-    """Whether the call takes a weight, or a view of one."""
-    run = flow.run
-    sources = reach(
-        flow.inputs[row], lambda r: (i for i in flow.inputs[r] if run.content(i) == run.content(r))
-    )
-    return any(run.role[source] == "weight" for source in sources)
-
-
-class Forward:
-    """One run's forward pass, as seen from the other."""
-
-    def __init__(self, part: Round, agreement: Agreement) -> None:
-        self.part, self.run, self.agreement = part, part.run, agreement
-        self.graph, self.agrees = part.graph, agreement.agrees
-
-    def differing(self, ends: Iterable[int]) -> set[int]:
+    def differing(self, ends: Iterable[Row]) -> set[Row]:
         """Return the rows that lead to these ends without the runs agreeing on the way."""
 
-        def is_open(row: int) -> bool:
-            return not self.agrees(row) or self.run.count[row] <= _FEW
+        def is_open(row: Row) -> bool:
+            return not self.agrees(row) or row.count <= _FEW
 
-        rows = reach(filter(is_open, ends), lambda row: filter(is_open, self.graph[row]))
-        return {row for row in rows if not self.agrees(row)}
+        return reach(filter(is_open, ends), self.graph, lambda _, i: is_open(i)) - self.twin.keys()
 
-    def suspects(self, ends: Iterable[int]) -> list[int]:
+    def suspects(self, ends: Iterable[Row]) -> list[Row]:
         """Return the differing rows, less side inputs such as masks that proved harmless."""
         rows = self.differing(ends)
-        return sorted({row for row in rows if not self._has_proved_harmless(row)} or rows)
-
-    def _has_proved_harmless(self, row: int) -> bool:
-        return row not in self.part.weighted and row in self._before_agreement
+        return sorted(rows - self._harmless_inputs or rows)
 
     @cached_property
-    def _before_agreement(self) -> set[int]:
-        run = self.run
-        telling = [
-            row
-            for row in self.part.weighted
-            if self.agrees(row) and run.is_float(row) and run.role[row] == "output"
-            if run.count[row] > _FEW and not run.is_constant(row)
-        ]
-        return reach(telling, self.graph.__getitem__)
+    def _harmless_inputs(self) -> set[Row]:
+        """The rows without a weight behind them that went into a telling tensor which agrees."""
+        agreeing = outputs(self.weighted & self.twin.keys())
+        telling = (r for r in agreeing if r.is_float and r.count > _FEW and not r.is_constant)
+        return reach(telling, self.graph) - self.weighted
 
-    def is_slightly_off(self, row: int) -> bool:
-        """Whether the other run made all but the same tensor by the same call or layer."""
-        near, allowed = self.agreement.nearest[row], self.agreement.tolerance[row]
-        return (
-            2 * allowed < near.gap < min(max(_CLOSE, 8 * allowed), NEAR)
-            and self.is_off(row)
-            and self._is_same_work(row, near.twin)
-        )
-
-    def is_altered(self, row: int) -> bool:
-        """Whether the other run has a related tensor, with a gap well above rounding."""
-        gap = self.agreement.nearest[row].gap
-        return _CLEARLY * self.agreement.tolerance[row] < gap < NEAR and self.is_off(row)
-
-    def is_clearly_off(self, row: int, other: "Forward") -> bool:
-        """Whether it is altered, though the same call or layer made both."""
-        twin = self.agreement.nearest[row].twin
-        return self.is_altered(row) and other.is_off(twin) and self._is_same_work(row, twin)
-
-    def is_extra_step(self, row: int, other: "Forward") -> bool:
-        """Whether it alters a term that the other run puts unaltered into the same, equal sum."""
-        near = self.agreement.nearest[row].twin
-        if not (self.is_altered(row) and other.agrees(near)):
-            return False
-        plain, twins = other.run.content(near), self.agreement.twin
-        return any(
-            self.run.op[user] == other.run.op[twins[user]] == "add"
-            and plain in map(other.run.content, other.graph[twins[user]])
-            for user in self.part.users[row]
-            if twins.get(user, -1) >= 0 and all(i == row or i in twins for i in self.graph[user])
-        )
-
-    def same_layer(self, row: int, other: "Forward") -> int | None:
-        """Return the other run's row from the same call on the same weight, if the two differ."""
-        if not self.is_off(row):
-            return None
-        weights = (i for i in self.graph[row] if self.run.role[i] == "weight")
-        for twin in (self.agreement.nearest[i].twin for i in weights if self.agrees(i)):
-            if len(users := other.part.users.get(twin, [])) == 1:
-                gap = between(self.run, row, other.run, users[0]).likely
-                is_clear = _CLEARLY * self.agreement.tolerance[row] < gap < UNRELATED
-                if is_clear and self.run.op[row] == other.run.op[users[0]]:
-                    return users[0]
-        return None
-
-    def is_off(self, row: int) -> bool:
-        return not self.agrees(row) and row in self.part.weighted and self.run.count[row] > _FEW
-
-    def _is_same_work(self, row: int, twin: int) -> bool:
-        own, other = self.agreement.own, self.agreement.other
-        return own.run.op[row] == other.run.op[twin] or (
-            takes_weight(own, row) and takes_weight(other, twin)
-        )
-
-    def leading_to(self, row: int, among: Iterable[int]) -> list[int]:
+    def leading_to(self, row: Row, among: Iterable[Row]) -> list[Row]:
         allowed = set(among)
-        return sorted(reach([row], lambda r: (i for i in self.graph[r] if i in allowed)))
+        return sorted(reach([row], self.graph, lambda _, i: i in allowed))
 
-    def kind(self, row: int) -> Hashable:
+    def kind(self, row: Row) -> Hashable:
         """Return a key that is equal for rows that could stand for each other."""
-        run = self.run
-        origin = run.role[row] == "weight", row in self.part.weighted
-        return run.count[row], run.is_float(row), origin
+        return row.count, row.is_float, row.role == "weight", row in self.weighted
+
+    def takes_weight(self, row: Row) -> bool:
+        """Return whether the call takes a weight, or a view of one."""
+        sources = reach(self.graph.get(row, ()), self.graph, is_copy)
+        return any(source.role == "weight" for source in sources)
+
+    # Signs that a row which does not agree is a fault, and no part of a harmless rewrite
+
+    def is_off(self, row: Row) -> bool:
+        return not self.agrees(row) and row in self.weighted and row.count > _FEW
+
+    def is_altered(self, row: Row) -> bool:
+        """Return whether the other run has a related tensor, with a gap well above rounding."""
+        return self.is_off(row) and _CLEARLY * self.tolerance[row] < self.nearest[row].gap < NEAR
+
+    def is_slightly_off(self, row: Row) -> bool:
+        """Return whether the other run made all but the same tensor by the same call or layer."""
+        if not self.is_off(row):
+            return False
+        gap, allowed = self.nearest[row].gap, self.tolerance[row]
+        return 2 * allowed < gap < min(max(CLOSE, 8 * allowed), NEAR) and self._is_same_work(row)
+
+    def altered_twin(self, row: Row) -> Row:
+        """Return the row that the other run made by the same work, if the two clearly differ."""
+        twin = self.nearest[row].twin
+        if self.is_altered(row) and self.other.is_off(twin) and self._is_same_work(row):
+            return twin
+        # A large gap hides a twin, which is then known as the only user of the same weight.
+        weights = (i for i in self.graph[row] if i.role == "weight" and self.agrees(i))
+        for weight in weights if self.is_off(row) else ():
+            users = self.other.users.get(self.nearest[weight].twin, [])
+            if len(users) == 1 and users[0].op == row.op:
+                gap = between(row, users[0]).likely
+                if _CLEARLY * self.tolerance[row] < gap < UNRELATED:
+                    return users[0]
+        return NO_ROW
+
+    def is_extra_step(self, row: Row) -> bool:
+        """Return whether it alters a term that the other run puts unaltered into an equal sum."""
+        plain = self.nearest[row].twin
+        if not (self.is_altered(row) and self.other.agrees(plain)):
+            return False
+        return any(
+            any(is_copy(plain, term) for term in self.other.graph[self.twin[user]])
+            for user in self.users[row]
+            if user.op == self.twin_of(user).op == "add"
+            if all(i == row or self.agrees(i) for i in self.graph[user])
+        )
+
+    def _is_same_work(self, row: Row) -> bool:
+        twin = self.nearest[row].twin
+        return row.op == twin.op or (self.takes_weight(row) and self.other.takes_weight(twin))

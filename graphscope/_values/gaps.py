@@ -1,7 +1,7 @@
 """How far apart two tensors are, as far as their sums tell, and which tensors are nearest."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from graphscope._data.values import (
     TOTALS,
     Integers,
 )
-from graphscope._values.run import SINGLE, Run
+from graphscope._values.run import NO_ROW, SINGLE, Row, sums_of
 
 UNRELATED = 2.0
 """The largest gap: that of a tensor from its negative."""
@@ -25,7 +25,9 @@ CHANCE = 1e-3
 """Unrelated tensors of one distribution often have totals that are this close."""
 REORDERED = 300
 """A gap that is this many times smaller in the totals than element by element is another order."""
+# Each tensor is held against this many on either side of it, in each of three orders.
 _NEIGHBOURS = 12
+# So many tensors are compared at once, which bounds the memory that it takes.
 _BLOCK = 2048
 
 
@@ -69,10 +71,10 @@ def _squares(values: Floats) -> Any:
     return np.einsum("...i,...i->...", values, values)
 
 
-def between(own: Run, row: int, other: Run, twin: int) -> Gaps:
-    if own.count[row] != other.count[twin]:
+def between(row: Row, twin: Row) -> Gaps:
+    if row.count != twin.count:
         return Gaps(UNRELATED, UNRELATED, UNRELATED)
-    return Gaps(*map(float, gaps(own.sums[row], other.sums[twin], own.count[row])))
+    return Gaps(*map(float, gaps(row.sums, twin.sums, row.count)))
 
 
 def rounding_in(epsilon: float) -> float:
@@ -86,26 +88,28 @@ def shared_epsilon(one: float, other: float) -> float:
 
 
 def candidates(
-    own: Run, rows: Sequence[int], other: Run, pool: Sequence[int]
-) -> Iterator[tuple[Integers, Integers]]:
-    """Blocks of rows, each with the rows of the pool that could be nearest to it.
+    rows: Iterable[Row], pool: Iterable[Row]
+) -> Iterator[tuple[list[Row], list[Row], Integers]]:
+    """Yield blocks of rows, the pool's rows of their size, and for each row some places in those.
 
-    Those have as many elements, and are near by one of three orders, so the cost is linear.
+    The places are the nearest by one of three orders, which keeps the cost linear.
     """
-    classes: dict[float, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for side, (run, members) in enumerate(((own, rows), (other, pool))):
+    by_size: dict[int, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, members in enumerate((rows, pool)):
         for row in members:
-            if run.measured[row]:
-                classes[run.count[row]][side].append(row)
-    for ours, theirs in ((np.array(a), np.array(b)) for a, b in classes.values() if a and b):
+            if row.measured:
+                by_size[row.count][side].append(row)
+    for ours, theirs in filter(all, by_size.values()):
         if len(theirs) <= 6 * _NEIGHBOURS:
-            near = np.broadcast_to(theirs, (len(ours), len(theirs)))
+            near = np.tile(np.arange(len(theirs)), (len(ours), 1))
         else:
-            keys = [(own.sums[ours, k], other.sums[theirs, k]) for k in (SUM, TOTALS)]
-            keys.append((np.linspace(0, 1, len(ours)), np.linspace(0, 1, len(theirs))))
-            near = np.hstack([theirs[_neighbours(*key)] for key in keys])
+            keys = (
+                [*sums_of(side).T[[SUM, TOTALS]], np.linspace(0, 1, len(side))]
+                for side in (ours, theirs)
+            )
+            near = np.hstack([*map(_neighbours, *keys)])
         for start in range(0, len(ours), _BLOCK):
-            yield ours[start : start + _BLOCK], near[start : start + _BLOCK]
+            yield ours[start : start + _BLOCK], theirs, near[start : start + _BLOCK]
 
 
 def _neighbours(ours: Floats, theirs: Floats) -> Integers:
@@ -115,36 +119,33 @@ def _neighbours(ours: Floats, theirs: Floats) -> Integers:
 
 
 class Nearest(NamedTuple):
-    twin: int
-    gap: float
-    """Element against element."""
-    loose_twin: int
-    loose_gap: float
-    """In any layout."""
+    """The other run's tensor that is nearest element by element, and that nearest in any layout."""
+
+    twin: Row = NO_ROW
+    gap: float = UNRELATED
+    loose_twin: Row = NO_ROW
+    loose_gap: float = UNRELATED
 
 
-NO_TWIN = Nearest(-1, UNRELATED, -1, UNRELATED)
-
-
-def nearest(own: Run, rows: Sequence[int], other: Run, pool: Sequence[int]) -> dict[int, Nearest]:
+def nearest(rows: Sequence[Row], pool: Sequence[Row]) -> dict[Row, Nearest]:
     """Find each row's nearest in the pool. A tie goes to the same kind of call at a like place."""
-    found = dict.fromkeys(rows, NO_TWIN)
-    codes: dict[object, int] = {}
-    traits = []
-    for run, members in ((own, rows), (other, pool)):
-        start = min(members, default=0)
-        table = np.zeros((max(members, default=0) + 1 - start, 2))
-        places = np.array(members, np.int64) - start
-        table[places, 0] = [codes.setdefault((run.role[r], run.op[r]), len(codes)) for r in members]
-        table[places, 1] = np.linspace(0, 1, len(members))
-        traits.append((table, start))
-    for ours, near in candidates(own, rows, other, pool):
-        apart = gaps(own.sums[ours, None], other.sums[near], own.count[ours, None])
-        unlike = abs(traits[0][0][ours - traits[0][1], None] - traits[1][0][near - traits[1][1]])
+    found = dict.fromkeys(rows, Nearest())
+    kinds: dict[object, int] = {}
+    own_traits, other_traits = (
+        {
+            row: (kinds.setdefault((row.role, row.op), len(kinds)), place / max(len(side) - 1, 1))
+            for place, row in enumerate(side)
+        }
+        for side in (rows, pool)
+    )
+    for ours, theirs, near in candidates(rows, pool):
+        apart = gaps(sums_of(ours)[:, None], sums_of(theirs)[near], ours[0].count)
+        own = np.array([own_traits[row] for row in ours])[:, None]
+        unlike = abs(own - np.array([other_traits[row] for row in theirs])[near])
         penalty = 1e-14 * (unlike[..., 0] > 0) + 1e-15 * unlike[..., 1]
         columns, each = [], np.arange(len(ours))
         for measure in (apart.aligned, apart.likely):
-            best = (measure + penalty).argmin(1)
-            columns += [near[each, best].tolist(), measure[each, best].tolist()]
-        found.update(zip(ours.tolist(), map(Nearest, *columns), strict=True))
+            best = each, (measure + penalty).argmin(1)
+            columns += [[theirs[place] for place in near[best]], measure[best].tolist()]
+        found.update(zip(ours, map(Nearest, *columns), strict=True))
     return found

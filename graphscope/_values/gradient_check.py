@@ -1,7 +1,6 @@
-"""Says what a walk has shown about the gradients, as backward left them."""
+"""Words a walk's verdict on the gradients, as backward left them. It judges nothing itself."""
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
 
 from graphscope._data.comparison import GradientCheck
 from graphscope._data.divergence import Divergence
@@ -10,7 +9,7 @@ from graphscope._data.words import dimensions, listing, plural
 from graphscope._values.agreement import GROWTH
 from graphscope._values.gaps import rounding_in
 from graphscope._values.round_check import RoundCheck
-from graphscope._values.training import Difference
+from graphscope._values.training import Excess
 from graphscope._values.walk import Walk
 
 
@@ -23,25 +22,22 @@ def gradient_check(walk: Walk, divergence: Divergence) -> GradientCheck:
         return GradientCheck(None, reason)
     training, tolerance = check.training, check.training.floor
     if "precision" in walk.kinds:  # The coarser side sets what counts as the same gradient.
-        epsilons = (e for side in training.sides for e in side.flow.epsilons.values())
-        tolerance = GROWTH * rounding_in(max(epsilons, default=0))
-    found = [item for item in training.raw if divergence.found and item.size > tolerance]
-    parameters = [weight.name for item in found for weight in item.pair.sides[1]]
-    parameters += [name for side in check.unpaired for name in side if divergence.found]
-    return GradientCheck(
-        equal=not parameters,
-        explanation=" ".join(_sentences(check, found, names)) if parameters else "",
-        parameters=tuple(parameters),
-        node=divergence.node if parameters else None,
-        tolerance=tolerance,
-    )
+        tolerance = GROWTH * rounding_in(max(side.coarsest for side in training.sides))
+    found = [item for item in training.raw if item.size > tolerance]
+    weights = [
+        w for side in (*(item.pair.sides[1] for item in found), *check.unpaired) for w in side
+    ]
+    if not (divergence.found and weights):
+        return GradientCheck(True, tolerance=tolerance)
+    words = " ".join(_sentences(check, found, names))
+    return GradientCheck(False, words, tuple(w.name for w in weights), divergence.node, tolerance)
 
 
 def _why_not_compared(check: RoundCheck, names: tuple[str, str]) -> str | None:
     for name, part in zip(names, check.parts, strict=True):
-        if not any(step.passes for step in part.run.steps):
+        if not any(step.passes for step in part.start.run.steps):
             return f"{name} runs no backward."
-        if not any(part.run.measured[row] for row in part.of_role("accumulated")):
+        if not any(row.measured for row in part.of_role("accumulated")):
             return f"The gradients of {name} cannot be read, as under torch.func or on meta."
     if not all(check.unpaired):
         return None
@@ -51,8 +47,8 @@ def _why_not_compared(check: RoundCheck, names: tuple[str, str]) -> str | None:
             "same seed, or copy one's state_dict() into the other."
         )
     first, second = (
-        listing([f"{w.name} [{dimensions((w.shape,))}]" for w in weights if w.name in alone], 3)
-        for weights, alone in zip(check.weights, check.unpaired, strict=True)
+        listing([f"{w.name} [{dimensions((w.value.shape,))}]" for w in alone], 3)
+        for alone in check.unpaired
     )
     return (
         f"The sides have different parameters: {names[0]} has {first}, where {names[1]} has "
@@ -60,21 +56,16 @@ def _why_not_compared(check: RoundCheck, names: tuple[str, str]) -> str | None:
     )
 
 
-def _sentences(
-    check: RoundCheck, found: Sequence[Difference], names: tuple[str, str]
-) -> Iterator[str]:
-    if shared := [item for item in found if all(item.pair.rows(n, "accumulated") for n in (0, 1))]:
-        count = f"{len(shared):,} of {plural(len(check.alike), 'parameter')}"
-        text = f"They differ for {count} ({listing([item.pair.name for item in shared])})"
-        factor = check.training.factor(shared, "accumulated")
-        yield text + (f": those of {names[1]} are {factor:.5g} times as large." if factor else ".")
-    if check.passes.loss_gap:
-        first, second = (part.run.sums[part.losses, SUM].sum() for part in check.parts)
+def _sentences(check: RoundCheck, found: Sequence[Excess], names: tuple[str, str]) -> Iterator[str]:
+    if shared := [item for item in found if all(item.pair.has("accumulated"))]:
+        yield check.training.summary(shared, "accumulated", names)
+    if check.forward.losses_differ:
+        first, second = (sum(row.sums[SUM] for row in part.losses) for part in check.parts)
         yield f"The losses differ too ({first:.5g} and {second:.5g})."
     for side, name in enumerate(names):
         alone = [item.pair.name for item in found if not item.pair.rows(1 - side, "accumulated")]
-        if alone := alone + check.unpaired[side]:
+        if alone := alone + [weight.name for weight in check.unpaired[side]]:
             count = plural(len(alone), "parameter")
             yield f"Only {name} gives gradients to {count} ({listing(alone)})."
-        if not all(isfinite(item.pair.sums(side, "accumulated")[SUM]) for item in found):
+        if not all(row.is_finite for item in found for row in item.pair.rows(side, "accumulated")):
             yield f"Some gradients of {name} are not finite."

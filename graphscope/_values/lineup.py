@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphscope._data.values import ABSOLUTE, SQUARES, SUM, Role
+from graphscope._data.column import Floats
+from graphscope._data.values import ABSOLUTE, SQUARES, SUM
+from graphscope._values.agreement import CLOSE
 from graphscope._values.gaps import between
-from graphscope._values.rounds import Round, rounds_of
-from graphscope._values.run import Run
+from graphscope._values.rounds import Round, rounds_of, size_when_joined
+from graphscope._values.run import Row, Run
 
 # A saved weight comes back exactly, so only the order of our own sums can differ.
 _SAME_WEIGHTS = 1e-9
-# First losses that are this close show a longer loop over the same batches.
-_SAME_LOSS = 1e-2
 
 
 class Rounds(NamedTuple):
@@ -25,6 +25,15 @@ class Rounds(NamedTuple):
 
     first: Round
     second: Round
+
+    @property
+    def titles(self) -> list[str]:
+        return [part.title for part in self]
+
+    @property
+    def follow_gap(self) -> bool:
+        """Whether either run has left steps out just before."""
+        return any(part.anchor.follows_gap for part in self)
 
 
 class Lineup:
@@ -40,20 +49,19 @@ class Lineup:
                 self.resumes = side
                 del rounds[1 - side][:skipped]
                 break
-        self.is_by_weights = all(rounds) and _start_alike(rounds[0][0], rounds[1][0])
+        self.is_by_weights = all(rounds) and _are_alike(*(_start_of(r[0]) for r in rounds))
         if self.is_by_weights:
-            self.offsets = [parts[0].update for parts in rounds]
-            for run, parts in zip((a, b), rounds, strict=True):
-                run.start = parts[0].rows.start
+            self.offsets = [parts[0].anchor.update for parts in rounds]
+            a.start, b.start = (parts[0].start for parts in rounds)
         self.unpaired = self._pair([parts[::-1] for parts in rounds])
         """For each run, how many rounds of training it has after the other has ended."""
 
     def _pair(self, left: list[list[Round]]) -> list[int]:
         while all(left):
-            parts = left[0][-1], left[1][-1]
-            lead = (parts[0].update - self.offsets[0]) - (parts[1].update - self.offsets[1])
-            if lead and any(part.follows_gap for part in parts):
-                left[lead > 0].pop()  # The other run has left out this round.
+            parts = Rounds(left[0][-1], left[1][-1])
+            theirs, ours = (parts[n].anchor.update - self.offsets[n] for n in (0, 1))
+            if theirs != ours and parts.follow_gap:
+                left[theirs > ours].pop()  # The other run has left out this round.
             else:
                 self.pairs.append(Rounds(left[0].pop(), left[1].pop()))
         return [sum(bool(part.losses) for part in rest) for rest in left]
@@ -61,57 +69,45 @@ class Lineup:
 
 def _rounds_before(resumed: Round, original: Sequence[Round]) -> int:
     """Count the rounds in which the original reaches the resumed run's weights, or return 0."""
-    wanted = _weight_totals(resumed, "weight")
-    reached = [_weight_totals(part, "weight") for part in original]
-    reached.append(_weight_totals(original[-1], "updated"))
+    wanted = _start_of(resumed)
+    reached = [*map(_start_of, original), _totals(original[-1].of_role("updated"))]
     return next((n for n, totals in enumerate(reached) if _are_alike(wanted, totals)), 0)
 
 
-def _start_alike(first: Round, second: Round) -> bool:
-    return _are_alike(_weight_totals(first, "weight"), _weight_totals(second, "weight"))
+def _start_of(part: Round) -> Floats:
+    """Add up the weights that the round trains, or else all that it reads."""
+    return _totals([row.of for row in part.of_role("updated") if row.of] or part.of_role("weight"))
 
 
-def _weight_totals(part: Round, role: Role) -> list[float]:
-    """Add up the sums of the weights that the round trains, or else of all that it reads."""
-    run = part.run
-    rows = part.of_role(role)
-    if role == "weight":
-        rows = [run.of[row] for row in part.of_role("updated") if run.of[row] >= 0] or rows
-    distinct = {run.content(row): row for row in rows}
-    return list(run.sums[list(distinct.values())].sum(0)[[SUM, ABSOLUTE, SQUARES]])
+def _totals(rows: list[Row]) -> Floats:
+    distinct = {row.content: row.sums[[SUM, ABSOLUTE, SQUARES]] for row in rows}
+    return sum(distinct.values(), np.zeros(3))
 
 
-def _are_alike(one: list[float], other: list[float]) -> bool:
+def _are_alike(one: Floats, other: Floats) -> bool:
     return any(one) and np.allclose(one, other, rtol=_SAME_WEIGHTS, atol=0)
 
 
-def evened(first: Round, second: Round) -> Rounds:
+def evened(parts: Rounds) -> Rounds:
     """Make rounds with different numbers of passes comparable: micro-batches, or a longer loop."""
-    parts = Rounds(first, second)
-    if len(first.losses) == len(second.losses):
+    a, b = parts
+    if len(a.losses) == len(b.losses):
         return parts
-    if not (first.losses and second.losses):
-        for part in parts:
-            part.untrain()
+    if not (a.losses and b.losses):  # Leave out backward, which one run lacks.
+        a.losses = b.losses = []
         return parts
-    groups = [part.micro_batches() for part in parts]
-    apart = _sizes(first, []) & _sizes(second, [])
-    if (_sizes(first, groups[0]) & _sizes(second, groups[1])).total() > apart.total():
-        for part, own in zip(parts, groups, strict=True):
-            part.join(own)
-    elif not any(part.of_role("updated") for part in parts):
-        gap = between(first.run, first.losses[0], second.run, second.losses[0]).least
-        if gap < _SAME_LOSS:
-            passes = min(len(first.losses), len(second.losses))
-            return Rounds(first.until_pass(passes), second.until_pass(passes))
+    theirs, ours = a.micro_batches(), b.micro_batches()
+    if (_sizes(a, theirs) & _sizes(b, ours)).total() > (_sizes(a, []) & _sizes(b, [])).total():
+        a.join(theirs)
+        b.join(ours)
+    elif not (a.steps or b.steps) and between(a.losses[0], b.losses[0]).least < CLOSE:
+        passes = min(len(a.losses), len(b.losses))  # It is a longer loop over the same batches.
+        return Rounds(a.until_pass(passes), b.until_pass(passes))
     return parts
 
 
-def _sizes(part: Round, groups: list[list[int]]) -> Counter[float]:
+def _sizes(part: Round, groups: list[list[Row]]) -> Counter[int]:
     """Count the outputs of each size that the round would have with these groups joined."""
-    sizes = {row: float(part.run.count[row]) for row in part.of_role("output")}
-    for rows in (rows for rows in groups if rows[0] in sizes):
-        sizes[rows[0]] = part.size_when_joined(rows)
-        for row in rows[1:]:
-            del sizes[row]
-    return Counter(sizes.values())
+    joined = [rows for rows in groups if rows[0].role == "output"]
+    single = {*part.of_role("output")}.difference(*joined)
+    return Counter([*(row.count for row in single), *map(size_when_joined, joined)])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from graphscope._data.divergence import Kind
 from graphscope._data.values import HAS_STATE, SCHEDULER
-from graphscope._values.run import Run
+from graphscope._values.cause import Cause
+from graphscope._values.run import Row
 
 # These only choose a kernel.
 _NO_EFFECT = {"foreach", "fused", "capturable", "differentiable"}
@@ -20,72 +21,72 @@ class Change(NamedTuple):
     kind: Kind
     setting: str
     words: str
+    difference: str = ""
 
 
-def changes(a: Run, theirs: int | None, b: Run, ours: int | None, weight: str) -> list[Change]:
-    """Compare the "applied" rows of one weight. A row is None if no optimizer steps the weight."""
-    if theirs is None or ours is None:
-        idle = b if ours is None else a
-        return [Change("optimizer", "groups", f"no optimizer of {idle.title} steps {weight}")]
-    found = []
-    if a.op[theirs] != b.op[ours]:
-        words = f"{a.title} uses {a.op[theirs]}, and {b.title} {b.op[ours]}"
-        found.append(Change("optimizer", "class", words))
-    first, second = _settings(a, theirs), _settings(b, ours)
-    for name, value in second.items():
-        if name in _NO_EFFECT or _are_equal(first.get(name, value), value):
+def changes(theirs: Row, ours: Row, weight: str, titles: Sequence[str]) -> list[Change]:
+    """Compare the "applied" rows of one weight. A run has none if no optimizer steps the weight."""
+    if not (theirs and ours):
+        words = f"no optimizer of {titles[not ours]} steps {weight}"
+        return [Change("optimizer", "groups", words)]
+    found, (a, b) = [], titles
+    if theirs.op != ours.op:
+        words = f"{a} uses {theirs.op}, and {b} {ours.op}"
+        found.append(Change("optimizer", "class", words, f"{theirs.op} against {ours.op}"))
+    known = _settings(theirs)
+    for name, value in _settings(ours).items():
+        old, new = _told_apart(known.get(name, value), value)
+        if name in _NO_EFFECT or old == new:
             continue
         if name != HAS_STATE:
-            words = f"{name} is {_short(first[name])} in {a.title} and {_short(value)} in {b.title}"
-            found.append(
-                Change("rate" if name in ("lr", "initial_lr") else "optimizer", name, words)
-            )
+            kind: Kind = "rate" if name in ("lr", "initial_lr") else "optimizer"
+            words = f"{name} is {old} in {a} and {new} in {b}"
+            found.append(Change(kind, name, words, f"`{name}={old}` against `{name}={new}`"))
         elif not any(change.kind == "optimizer" for change in found):  # Momentum brings state.
             empty, full = (b, a) if value == "False" else (a, b)
-            words = f"the optimizer of {empty.title} has no state yet, unlike that of {full.title}"
+            words = f"the optimizer of {empty} has no state yet, unlike that of {full}"
             found.append(Change("state", name, words))
     return found
 
 
-def sentence(found: Sequence[Change]) -> str:
-    text = "; ".join(dict.fromkeys(change.words for change in found))
-    return f"{text[0].upper() if text.startswith(('no ', 'the ')) else text[0]}{text[1:]}."
+def settings_cause(before: Row, row: Row, found: Sequence[Change]) -> Cause:
+    """Describe these changes, at the lines that may have made them. The rows are "applied" ones."""
+    text = "; ".join(dict.fromkeys(change.words for change in found)) + "."
+    if text.startswith(("no ", "the ")):
+        text = text[0].upper() + text[1:]
+    kind, *_, difference = found[0]
+    rows, before = setters(row, found), setters(before, found)[0]
+    return Cause(
+        "update", kind, rows, before, text, shown_at=row, is_everywhere=True, difference=difference
+    )
 
 
-def setters(run: Run, applied: int, found: Sequence[Change]) -> list[int]:
+def setters(applied: Row, found: Sequence[Change]) -> list[Row]:
     """Return the rows that may have made these changes, the likeliest first."""
-    built = optimizer_of(run, applied)
-    settings = {change.setting for change in found}
+    built, settings = optimizer_of(applied), {change.setting for change in found}
     if "lr" not in settings or "initial_lr" in settings:
         return [*built, applied]
-    scheduled = [row for row in run.inputs[applied] if run.op[row] == SCHEDULER]
+    scheduled = [row for row in applied.inputs if row.op == SCHEDULER]
     # An optimizer that has stepped at the right rate was not built with a wrong one.
-    is_new = built and run.update[built[0]] == run.update[applied]
-    if not run.update[applied] or (is_new and not scheduled):
+    is_new = built and built[0].update == applied.update
+    if not applied.update or (is_new and not scheduled):
         return [*scheduled, *built, applied]
     return [*scheduled, applied, *built]
 
 
-def optimizer_of(run: Run, applied: int) -> list[int]:
+def optimizer_of(applied: Row) -> list[Row]:
     """Return the row at which the optimizer was built, if that was recorded."""
-    inputs = run.inputs[applied]
-    return [row for row in inputs if run.role[row] == "optimizer" and run.op[row] != SCHEDULER]
+    return [row for row in applied.inputs if row.role == "optimizer" and row.op != SCHEDULER]
 
 
-def _settings(run: Run, applied: int) -> dict[str, str]:
-    return dict(item.partition("=")[::2] for item in run.arguments[applied].split("; "))
+def _settings(applied: Row) -> dict[str, str]:
+    return dict(item.partition("=")[::2] for item in applied.arguments.split("; "))
 
 
-def _are_equal(one: str, other: str) -> bool:
-    try:
-        return one == other or math.isclose(float(one), float(other), rel_tol=_SAME_NUMBER)
-    except ValueError:
-        return False
-
-
-def _short(value: str) -> str:
+def _told_apart(one: str, other: str) -> tuple[str, str]:
     """Drop the digits that a schedule's arithmetic leaves, as in 0.0030000000000000005."""
     try:
-        return f"{float(value):.7g}"
+        old, new = float(one), float(other)
     except ValueError:
-        return value
+        return one, other
+    return f"{old:.7g}", f"{old if math.isclose(old, new, rel_tol=_SAME_NUMBER) else new:.7g}"

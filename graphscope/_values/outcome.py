@@ -20,7 +20,7 @@ def losses_of(a: Recording, b: Recording, lineup: Lineup) -> tuple[Curve, Curve]
     if len(curves) < 2 or not lineup.pairs:
         return None
     if (side := lineup.resumes) is not None:
-        starts = [part.step.iteration or 0 for part in lineup.pairs[0]]
+        starts = [part.anchor.step.iteration or 0 for part in lineup.pairs[0]]
         iterations = curves[side].iterations + starts[1 - side] - starts[side]
         curves[side] = replace(curves[side], iterations=iterations)
     return curves[0], curves[1]
@@ -31,7 +31,7 @@ def unseen_part(a: Recording, b: Recording, walk: Walk, result: Divergence) -> s
     for recording, name in zip((a, b), result.names, strict=True):
         if why := why_incomplete(recording):
             return f"They agree as far as they were recorded, but {name} is incomplete: {why}."
-    last = max(part.step.iteration or 0 for part in walk.lineup.pairs[-1])
+    last = max(part.anchor.step.iteration or 0 for part in walk.lineup.pairs[-1])
     if (outcome := result.outcome) is None or outcome.iteration <= last:
         return None
     if outcome.gap <= max(_SAME_OUTCOME, GROWTH * walk.earlier.rounding):

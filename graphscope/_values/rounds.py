@@ -2,187 +2,150 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from graphscope._data.step import Step
-from graphscope._data.values import SUM, TOTALS, Role
-from graphscope._values.run import Run, reach, reversed_edges
+from graphscope._data.values import SUM, TOTALS, Role, scalar_totals
+from graphscope._values.run import HELD, NO_ROW, Row, Run, first, reach, sums_of, users_in
 
 
 def rounds_of(run: Run) -> list["Round"]:
-    """Passes belong together until the weights change, or steps are left out."""
-    cuts: list[int] = [0]
-    last_loss: int | None = None
-    changed_at: int | None = None
+    """Keep passes together until the weights change, or steps are left out."""
+    cuts, last_loss, changed_at = [0], NO_ROW, 0
     # Under torch.func, no backward pass is logged, and an update is the first sign of training.
-    training: Role = "loss" if "loss" in run.role else "applied"
-    for row, role in enumerate(run.role):
-        is_new_step = row > 0 and run.step_of[row] != run.step_of[row - 1]
-        if role == "updated":
+    training: Role = "loss" if run.has("loss") else "applied"
+    for row in run.rows:
+        ends_gap = row == row.step_start and row.follows_gap
+        if row.role == "updated":
             changed_at = row + 1
-        elif is_new_step and run.follows_gap(row) and "result" in run.role[changed_at or row : row]:
-            cuts.append(changed_at or row)  # An evaluation before the gap is a round of its own.
-            changed_at = row
-        elif changed_at is None and last_loss is not None and _starts_anew(run, row, last_loss):
-            changed_at = max(run.step_of.index(run.step_of[row], last_loss), last_loss + 1)
-        if role == training:
-            cuts += [changed_at] if changed_at and last_loss is not None else []
-            last_loss, changed_at = row, None
-    if changed_at and "result" in run.role[changed_at:]:
+        elif ends_gap and changed_at and run.has("result", changed_at, row):
+            cuts.append(changed_at)  # An evaluation before the gap is a round of its own.
+            changed_at = int(row)
+        elif not changed_at and last_loss and _starts_anew(row, last_loss):
+            changed_at = row.step_start
+        if row.role == training:
+            cuts += [changed_at] if changed_at and last_loss else []
+            last_loss, changed_at = row, 0
+    if changed_at and run.has("result", changed_at):
         cuts.append(changed_at)
-    return [Round(run, range(*ends)) for ends in pairwise([*cuts, len(run.role)])]
+    return [Round(run.rows[start:stop]) for start, stop in pairwise([*cuts, len(run.rows)])]
 
 
-def _starts_anew(run: Run, row: int, last_loss: int) -> bool:
-    """Whether a later step shows that the weights were written without an optimizer."""
-    if run.step_of[row] == run.step_of[last_loss]:
-        return False
-    is_written = run.role[row] == "weight" and last_loss < run.last_write(row) < row
-    return run.follows_gap(row) or (is_written and run.role[run.last_write(row)] == "output")
+def _starts_anew(row: Row, last_loss: Row) -> bool:
+    """Return whether a later step shows that the weights were written without an optimizer."""
+    write = row.last_write
+    is_written = row.role == "weight" and write > last_loss and write.role == "output"
+    return row.step is not last_loss.step and (row.follows_gap or is_written)
 
 
-@dataclass
 class Round:
-    """A range of a run's rows. Joining micro-batches lets one row stand for several."""
+    """Consecutive rows of a run. Joining micro-batches lets one row stand for several."""
 
-    run: Run
-    rows: range
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows, self.start, self.title = rows, rows[0], rows[0].title
+        self._stands_for: dict[Row, Row] = {}
+        self.losses = self.of_role("loss")
+        self.anchor = first(self.losses or self.of_role("result")) or rows[-1]
+        """The first row of its own work: before it may come what followed the last update."""
 
-    def __post_init__(self) -> None:
-        self._stands_for: dict[int, int] = {}
+    def of_role(self, *roles: Role) -> list[Row]:
+        return [row for row in self.rows if row.role in roles and row not in self._stands_for]
 
-    def of_role(self, *roles: Role) -> list[int]:
-        role = self.run.role
-        return [row for row in self.rows if role[row] in roles and row not in self._stands_for]
-
-    def standing_for(self, row: int) -> int:
+    def standing_for(self, row: Row) -> Row:
         return self._stands_for.get(row, row)
 
     @cached_property
-    def losses(self) -> list[int]:
-        return self.of_role("loss")
+    def steps(self) -> bool:
+        """Whether an optimizer stepped."""
+        return bool(self.of_role("updated"))
 
-    @property
-    def trains(self) -> bool:
-        return bool(self.losses or self.of_role("updated"))
-
-    @cached_property
-    def _first_row(self) -> int:
-        """The first row of its own work: before it may come what followed the last update."""
-        return next(iter(self.of_role("loss") or self.of_role("result")), self.rows[-1])
-
-    @property
-    def update(self) -> int:
-        """How many optimizer steps had finished before it."""
-        return self.run.update[self._first_row]
-
-    @property
-    def step(self) -> Step:
-        return self.run.step(self._first_row)
-
-    @property
-    def follows_gap(self) -> bool:
-        return self.run.follows_gap(self._first_row)
-
-    def write_to(self, weight: int) -> int | None:
+    def write_to(self, weight: Row) -> Row:
         """Return the call that has written a weight since the last round's backward, if any."""
-        write = self.run.last_write(weight)
-        is_recent = "loss" not in self.run.role[write : self.rows.start]
-        return write if self.run.role[write] == "output" and is_recent else None
+        write = weight.last_write
+        is_recent = write.role == "output" and not write.run.has("loss", write, self.start)
+        return write if is_recent else NO_ROW
 
     @cached_property
-    def states(self) -> list[int]:
+    def states(self) -> list[Row]:
         """Each buffer as the round left it."""
-        last = {self.run.name[row]: row for row in self.of_role("state")}
-        return sorted(row for row in last.values() if self.run.is_float(row))
+        last = {row.name: row for row in self.of_role("state")}
+        return sorted(row for row in last.values() if row.is_float)
 
     @cached_property
-    def results(self) -> list[int]:
+    def results(self) -> list[Row]:
         """What the model returned without being trained on it."""
-        inputs, run = self.run.inputs, self.run
-        trained = reach(self.losses, self._feeds)
-        results = [row for row in self.of_role("result") if not trained.issuperset(inputs[row])]
+        trained = reach(self.losses, follows=self._is_computed)
+        results = [row for row in self.of_role("result") if not trained.issuperset(row.inputs)]
         if results or self.losses:
             return results
-        return [row for row in self.of_role("output") if run.measured[row]][-1:]
+        return [row for row in self.of_role("output") if row.measured][-1:]
 
     @cached_property
-    def graph(self) -> dict[int, list[int]]:
+    def graph(self) -> dict[Row, list[Row]]:
         """The inputs of each row that led to a loss, a result or a buffer, in order."""
-        rows = reach([*self.losses, *self.results, *self.states], self._feeds)
-        return {row: self._feeds(row) for row in sorted(rows)}
+        rows = reach([*self.losses, *self.results, *self.states], follows=self._is_computed)
+        return {row: row.inputs if self._is_computed(row) else [] for row in sorted(rows)}
 
     @cached_property
-    def users(self) -> dict[int, list[int]]:
-        return reversed_edges(self.graph)
+    def users(self) -> dict[Row, list[Row]]:
+        return users_in(self.graph)
 
     @cached_property
-    def weighted(self) -> set[int]:
+    def weighted(self) -> set[Row]:
         """The rows that depend on a weight."""
-        trained = {self.run.of[row] for row in self.of_role("accumulated")}
-        weights = [row for row in self.graph if self.run.role[row] == "weight" or row in trained]
-        return reach(weights, self.users.__getitem__)
+        trained = {row.of for row in self.of_role("accumulated")}
+        return reach((r for r in self.graph if r.role == "weight" or r in trained), self.users)
 
-    def _feeds(self, row: int) -> list[int]:
-        """Return a row's inputs, short of what an earlier round computed from its weights."""
-        run = self.run
-        if row < self.rows.start and (run.node[row] >= 0 or run.module[row] is not None):
-            return []
-        return [i for i in map(self.standing_for, run.feeds(row)) if i < row]
-
-    def untrain(self) -> None:
-        """Leave out backward, which the other run lacks."""
-        vars(self)["losses"] = []
+    def _is_computed(self, row: Row, *_: Row) -> bool:
+        """Return whether a row's inputs belong to this pass, and not to an earlier round's."""
+        is_plain = row.node < 0 and row.module is None
+        return row.role not in HELD and (row >= self.start or is_plain)
 
     def until_pass(self, count: int) -> "Round":
+        """Return the start of this round, with so many backward passes."""
         if count == len(self.losses):
             return self
-        step = self.run.step_of[self.losses[count]]
-        stop = max(self.run.step_of.index(step), self.losses[count - 1] + 1)
-        return Round(self.run, range(self.rows.start, stop))
+        stop = max(self.losses[count].step_start, self.losses[count - 1] + 1)
+        return Round(self.rows[: stop - self.start])
 
-    def micro_batches(self) -> list[list[int]]:
+    def micro_batches(self) -> list[list[Row]]:
         """Group the rows that are the same call in successive passes."""
-        run = self.run
-        groups: dict[Hashable, list[int]] = defaultdict(list)
+        groups: dict[Hashable, list[Row]] = defaultdict(list)
         seen: Counter[Hashable] = Counter()
-        for row in self.rows:
-            if run.role[row] in ("data", "weight", "buffer", "output", "result", "loss"):
-                site = run.role[row], run.op[row], run.location[row], run.module[row], run.name[row]
-                groups[site, seen[site]].append(row)
-                seen[site] += 1
-                if run.role[row] == "loss":
-                    seen.clear()
+        for row in self.of_role("data", "weight", "buffer", "output", "result", "loss"):
+            site = row.role, row.op, row.location, row.module, row.name
+            groups[site, seen[site]].append(row)
+            seen[site] += 1
+            if row.role == "loss":
+                seen.clear()
         return [rows for rows in groups.values() if len(rows) > 1]
 
-    def size_when_joined(self, rows: list[int]) -> float:
-        run = self.run
-        is_repeated = len(set(map(run.content, rows))) == 1 or not run.shape[rows[0]]
-        return float(run.count[rows[0]] if is_repeated else run.count[rows].sum())
-
-    def join(self, groups: list[list[int]]) -> None:
+    def join(self, groups: list[list[Row]]) -> None:
         """Make one pass of several. The first row of a group takes the sums of them all."""
-        run = self.run
         self._stands_for |= {row: rows[0] for rows in groups for row in rows[1:]}
         gradients = defaultdict(list)
         for row in self.of_role("gradient"):
-            gradients[self.standing_for(run.of[row])].append(row)
+            gradients[self.standing_for(row.of)].append(row)
         shared = [rows for rows in gradients.values() if len(rows) > 1]
         self._stands_for |= {row: rows[0] for rows in shared for row in rows[1:]}
         for rows in (*groups, *shared):
-            first, size = rows[0], self.size_when_joined(rows)
-            inputs = (self.standing_for(i) for row in rows for i in run.inputs[row])
-            run.inputs[first] = [i for i in dict.fromkeys(inputs) if i < first]
-            if not run.shape[first] and run.role[first] != "weight":
-                value = run.sums[rows, SUM].sum()
-                run.sums[first, :TOTALS] = value, abs(value), value * value, value * abs(value)
-            elif size != run.count[first]:
-                run.sums[first, :TOTALS], run.count[first] = run.sums[rows, :TOTALS].sum(0), size
-            else:
+            head, size, sums = rows[0], size_when_joined(rows), sums_of(rows).sum(0)
+            inputs = (self.standing_for(i) for row in rows for i in row.inputs)
+            head.inputs = [i for i in dict.fromkeys(inputs) if i < head]
+            if not head.shape and head.role != "weight":
+                sums[:TOTALS] = scalar_totals(sums[SUM])
+            elif size == head.count:
                 continue
-            run.sums[first, TOTALS:] = np.nan
-        vars(self).pop("losses", None)
+            sums[TOTALS:] = np.nan
+            head.sums[:], head.count = sums, size
+        for row in self.of_role("output", "result", "loss", "state"):
+            row.inputs = [i for i in map(self.standing_for, row.inputs) if i < row]
+        self.losses = self.of_role("loss")
+
+
+def size_when_joined(rows: list[Row]) -> int:
+    """Count the elements of one call in several passes. A repeated tensor counts once."""
+    is_repeated = len({row.content for row in rows}) == 1 or not rows[0].shape
+    return rows[0].count if is_repeated else sum(row.count for row in rows)

@@ -1,195 +1,282 @@
-"""A recording's values as one table."""
+"""A recording's values as one list of rows, each of which knows its inputs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
-from math import prod, sqrt
-from typing import Any
+from math import isfinite, isnan, prod, sqrt
 
 import numpy as np
 
+from graphscope._data.column import Floats
 from graphscope._data.location import Location
 from graphscope._data.nodes import Node
 from graphscope._data.step import Step
-from graphscope._data.values import ABSOLUTE, SQUARES, SUM, TF32, TOTALS, Role
+from graphscope._data.values import (
+    ABSOLUTE,
+    PROJECTIONS,
+    SQUARES,
+    SUM,
+    TF32,
+    TOTALS,
+    Placement,
+    Role,
+)
 from graphscope._data.words import dimensions
+
+SINGLE = 2.0**-23
+"""The epsilon of float32."""
+HELD: tuple[Role, ...] = ("weight", "buffer", "updated")
+"""Entries at which a walk back through a forward pass ends."""
+OF_AN_UPDATE: tuple[Role, ...] = ("applied", "change", "descent", "updated")
+LABELS = (
+    "role", "op", "arguments", "name", "module", "location", "shape", "dtype", "placement",
+    "measured", "in_backward", "opaque", "cut", "update", "node", "draw",
+)  # fmt: skip
+"""The columns of `Values` that a row has as they are."""
 
 _EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _EPSILONS[TF32] = _EPSILONS["float16"]
-SINGLE = 2.0**-23
+_NO_SUMS = np.zeros((0, TOTALS + PROJECTIONS))
 _CONVOLUTIONS = ("conv", "lstm", "gru", "rnn")
-_OF_AN_UPDATE: tuple[Role, ...] = ("applied", "change", "descent", "updated")
 # In a run that never calls backward, `autograd.grad` takes its place.
 _WITHOUT_BACKWARD: dict[Role, Role] = {"root": "loss", "returned": "accumulated"}
-HELD: tuple[Role, ...] = ("weight", "buffer", "updated")
-"""Entries at which a walk back through a forward pass ends."""
+
+
+class Row(int):
+    """One entry of `Values`, which says what the fields mean.
+
+    As an integer it is its place in the run, so rows sort in the order in which they were made.
+    `NO_ROW` stands for one that does not exist, and is the only row that is false.
+    """
+
+    run: "Run"
+    step: Step
+    step_start: int
+    """The place of its step's first row."""
+    follows_gap: bool
+    """Whether steps were skipped or dropped just before its step."""
+    number: int
+    """Its number in the recording, which a rerun of the program repeats."""
+    inputs: list["Row"]
+    of: "Row"
+    last_write: "Row"
+    """The row that last gave a weight or buffer its values. For any other row, itself."""
+    count: int = -1
+    """How many elements it has."""
+    role: Role = "skipped"
+    op: str | None = None
+    arguments: str = ""
+    name: str | None = None
+    module: str | None = None
+    location: Location | None = None
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    placement: Placement | None
+    measured: bool = False
+    in_backward: bool
+    opaque: bool = False
+    cut: bool
+    update: int
+    node: int
+    draw: int = 0
+
+    def __bool__(self) -> bool:
+        return self >= 0
+
+    @property
+    def title(self) -> str:
+        """What a report calls its run."""
+        return self.run.title
+
+    @property
+    def sums(self) -> Floats:
+        return self.run.sums[self]  # type: ignore[no-any-return]
+
+    @property
+    def norm(self) -> float:
+        return sqrt(self.sums[SQUARES])
+
+    @property
+    def content(self) -> bytes:
+        """A key that is equal for a tensor and its reshaped or transposed views."""
+        return self.sums[:TOTALS].tobytes()
+
+    @property
+    def call(self) -> Hashable:
+        """A key that is equal for calls that compute the same function of their inputs."""
+        maker = self.op if self.role in ("output", "state") else self.role
+        return maker, self.arguments, self.dtype
+
+    @property
+    def site(self) -> Hashable:
+        """A key that is equal for the same call on the same line."""
+        return self.call, self.location
+
+    @property
+    def weight_name(self) -> str:
+        return self.name or f"a tensor [{dimensions((self.shape,))}]"
+
+    @property
+    def graph_node(self) -> Node | None:
+        return (
+            self.step.nodes[self.node] if self and 0 <= self.node < len(self.step.nodes) else None
+        )
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype or "complex" in self.dtype
+
+    @property
+    def held(self) -> int:
+        """How many of its elements this process holds, which for a shard is less than `count`."""
+        return self.placement.elements if self.placement else self.count
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all its elements are equal, in which case unrelated tensors can be equal too."""
+        return bool(self.sums[SUM] ** 2 >= (1 - 1e-9) * self.held * self.sums[SQUARES])
+
+    @property
+    def is_zero(self) -> bool:
+        return not self.sums[ABSOLUTE]
+
+    @property
+    def is_finite(self) -> bool:
+        return isfinite(self.sums[ABSOLUTE])
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether it stands for several micro-batches or shards, and so has no order."""
+        return isnan(self.sums[TOTALS]) and self.is_finite
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether it holds the numbers of one of its inputs, as a view or `x * 1` does."""
+        return any(source.content == self.content for source in self.inputs)
+
+    @property
+    def epsilon(self) -> float:
+        if self.dtype.startswith("float8"):
+            return 2.0**-3
+        return _EPSILONS.get(self.dtype, SINGLE * self.is_float)
+
+    @property
+    def may_use_tf32(self) -> bool:
+        """Whether cuDNN made it, which by default computes float32 with the digits of float16."""
+        is_single = self.step.device.startswith("cuda") and self.dtype == "float32"
+        return is_single and (self.op or "").startswith(_CONVOLUTIONS)
+
+
+NO_ROW = Row(-1)
+
+Graph = Mapping[Row, Sequence[Row]]
+"""For each row, the rows that it leads to: its inputs, or its users."""
 
 
 class Run:
-    """`Values` says what the columns mean, but here all references are rows, or -1."""
+    """The rows of all steps that have values. `title` is what reports call it."""
 
-    def __init__(self, steps: Sequence[Step], name: str) -> None:
-        self.title = name
+    def __init__(self, steps: Sequence[Step], title: str = "") -> None:
+        self.title = title
         self.start = 0
-        """The row from which it is compared: a run that another resumes has rows before it."""
-        tables = [step.values for step in steps if step.values is not None]
-        sizes = [len(table) for table in tables]
+        """The place from which it is compared: a run that another resumes has rows before it."""
+        self.rows: list[Row] = []
         self.steps = [step for step in steps if step.values is not None]
-        self.step_of: list[int] = np.repeat(np.arange(len(sizes)), sizes).tolist()
+        self.sums = np.concatenate([_NO_SUMS, *(s.values.sums for s in self.steps if s.values)])
+        numbered: dict[int, Row] = {}
+        for before, step in zip([-1, *(s.index for s in self.steps)], self.steps, strict=False):
+            self._add(step, numbered, follows_gap=step.index != before + 1)
 
-        def labels(column: str) -> list[Any]:
-            return list(chain.from_iterable(getattr(table, column).tolist() for table in tables))
+    def _add(self, step: Step, numbered: dict[int, Row], *, follows_gap: bool) -> None:
+        values, start = step.values, len(self.rows)
+        assert values is not None
+        columns = (getattr(values, name).tolist() for name in (*LABELS, "of"))
+        for number, (*labels, of) in enumerate(zip(*columns, strict=True), values.first):
+            row = numbered[number] = Row(len(self.rows))
+            vars(row).update(zip(LABELS, labels, strict=True))
+            row.run, row.step, row.step_start, row.follows_gap = self, step, start, follows_gap
+            row.number, row.count, row.of = number, prod(row.shape), numbered.get(of, NO_ROW)
+            row.inputs, row.last_write = [], row
+            self.rows.append(row)
+        for source, target in zip(values.source.tolist(), values.target.tolist(), strict=True):
+            row = self.rows[start + target]
+            if numbered.get(source, row) < row:
+                row.inputs.append(numbered[source])
+                if row.role in ("weight", "buffer"):
+                    row.last_write = numbered[source].last_write
 
-        def joined(column: str) -> Any:
-            return np.concatenate([getattr(table, column) for table in tables])
+    def normalised(self) -> "Run":
+        """Remove two ways in which runs that train alike can be logged differently.
 
-        self.role: list[Role] = labels("role")
-        self.op: list[str | None] = labels("op")
-        self.arguments: list[str] = labels("arguments")
-        self.name: list[str | None] = labels("name")
-        self.module: list[str | None] = labels("module")
-        self.location: list[Location | None] = labels("location")
-        self.shape: list[tuple[int, ...]] = labels("shape")
-        self.dtype: list[str] = labels("dtype")
-        self.measured: list[bool] = labels("measured")
-        self.in_backward: list[bool] = labels("in_backward")
-        self.opaque: list[bool] = labels("opaque")
-        self.cut: list[bool] = labels("cut")
-        self.update: list[int] = labels("update")
-        self.node: list[int] = labels("node")
-        self.draw: list[int] = labels("draw")
-        self.rows = range(len(self.role))
-        self.sums = joined("sums")
-        self.count = np.array([prod(shape) for shape in self.shape], np.float64)
+        A GradScaler has a fused optimizer step, and do nothing, on overflow. And a run may take its
+        gradients from `autograd.grad`.
+        """
+        updates = [row for row in self.rows if row.role in OF_AN_UPDATE]
+        overflows = {row.update for row in updates if row.role == "applied" and not row.is_finite}
+        moves = {row.update for row in updates if row.role == "change" and not row.is_zero}
+        skipped, has_backward = overflows - moves, self.has("loss")
+        for row in self.rows if skipped or not has_backward else ():
+            if row.update in skipped and row.role in OF_AN_UPDATE:
+                row.role = "skipped"
+            elif not has_backward:
+                row.role = _WITHOUT_BACKWARD.get(row.role, row.role)
+            row.update -= sum(update < row.update for update in skipped)
+        return self
 
-        self.number = [n for table in tables for n in range(table.first, table.first + len(table))]
-        rows = {number: row for row, number in enumerate(self.number)}
-        self.of = [rows.get(number, -1) for number in labels("of")]
-        self.inputs: list[list[int]] = [[] for _ in self.role]
-        targets = np.concatenate([table.target + table.first for table in tables]).tolist()
-        for source, target in zip(labels("source"), targets, strict=True):
-            if rows.get(source, len(rows)) < rows[target]:
-                self.inputs[rows[target]].append(rows[source])
-        self._leave_out_skipped_updates()
-        if "loss" not in self.role:
-            self.role = [_WITHOUT_BACKWARD.get(role, role) for role in self.role]
-
-    def _leave_out_skipped_updates(self) -> None:
-        """Drop the steps that a GradScaler has a fused optimizer make, and ignore, on overflow."""
-        roles, update = np.array(self.role), np.array(self.update)
-        overflows = (roles == "applied") & ~np.isfinite(self.sums[:, ABSOLUTE])
-        moves = (roles == "change") & (self.sums[:, ABSOLUTE] != 0)
-        skipped = np.setdiff1d(update[overflows], update[moves])
-        for row in np.flatnonzero(np.isin(update, skipped) & np.isin(roles, _OF_AN_UPDATE)):
-            self.role[row] = "skipped"
-        self.update = (update - np.searchsorted(skipped, update)).tolist()
-
-    def step(self, row: int) -> Step:
-        return self.steps[self.step_of[row]]
-
-    def node_of(self, row: int) -> Node | None:
-        nodes = self.step(row).nodes
-        return nodes[self.node[row]] if 0 <= self.node[row] < len(nodes) else None
-
-    def weight_name(self, row: int) -> str:
-        return self.name[row] or f"a tensor [{dimensions((self.shape[row],))}]"
+    def has(self, role: Role, start: int = 0, stop: int | None = None) -> bool:
+        """Return whether a row between these places has the role."""
+        places = range(start, len(self.rows) if stop is None else stop)
+        return any(self.rows[place].role == role for place in places)
 
     @cached_property
     def outset(self) -> set[Location]:
         """The lines that lead to every call of the run, such as the one that calls `main()`."""
-        stacks = {id(place): place.callers for place in self.location if place}.values()
-        return set.intersection(*map(set, stacks)) if stacks else set()
-
-    def norm(self, row: int) -> float:
-        return sqrt(self.sums[row, SQUARES])
-
-    def content(self, row: int) -> bytes:
-        """Return a key that is equal for a tensor and its reshaped or transposed views."""
-        return bytes(self.sums[row, :TOTALS].tobytes())
-
-    def call(self, row: int) -> Hashable:
-        """Return a key that is equal for calls that compute the same function of their inputs."""
-        return self.op[row] if self.role[row] in ("output", "state") else self.role[row], (
-            self.arguments[row],
-            self.dtype[row],
-        )
-
-    def site(self, row: int) -> Hashable:
-        """Return a key that is equal for the same call on the same line."""
-        return self.call(row), self.location[row]
-
-    def is_float(self, row: int) -> bool:
-        return "float" in self.dtype[row] or "complex" in self.dtype[row]
-
-    def is_constant(self, row: int) -> bool:
-        sums = self.sums[row].tolist()
-        return bool(sums[SUM] * sums[SUM] >= (1 - 1e-9) * self.count[row] * sums[SQUARES])
-
-    def is_zero(self, row: int) -> bool:
-        return bool(self.sums[row, ABSOLUTE] == 0)
-
-    def epsilon(self, row: int) -> float:
-        dtype = self.dtype[row]
-        if not self.is_float(row):
-            return 0.0
-        return 2.0**-3 if dtype.startswith("float8") else _EPSILONS.get(dtype, SINGLE)
-
-    def may_use_tf32(self, row: int) -> bool:
-        """Whether cuDNN made it, which by default computes float32 with the digits of float16."""
-        return (
-            self.step(row).device.startswith("cuda")
-            and self.dtype[row] == "float32"
-            and (self.op[row] or "").startswith(_CONVOLUTIONS)
-        )
-
-    def feeds(self, row: int) -> list[int]:
-        """Return a row's inputs within one forward pass."""
-        return [] if self.role[row] in HELD else self.inputs[row]
-
-    def last_write(self, row: int) -> int:
-        """Return the row that last gave a weight or buffer its values, or else its own row."""
-        return self._last_writes.get(row, row)
-
-    def next_write(self, weight: int) -> int | None:
-        """Return the next call that writes a weight outside an optimizer."""
-        name, later = self.name[weight], range(weight, len(self.role))
-        return next(
-            (r for r in later if name and (self.name[r], self.role[r]) == (name, "output")), None
-        )
-
-    @cached_property
-    def _last_writes(self) -> dict[int, int]:
-        found: dict[int, int] = {}
-        for row, role in enumerate(self.role):
-            if role in ("weight", "buffer") and self.inputs[row]:
-                found[row] = found.get(source := self.inputs[row][-1], source)
-        return found
-
-    def is_joined(self, row: int) -> bool:
-        """Whether it stands for several micro-batches, and so has no order of elements."""
-        return bool(np.isnan(self.sums[row, TOTALS]) and np.isfinite(self.sums[row, ABSOLUTE]))
-
-    def follows_gap(self, row: int) -> bool:
-        """Whether steps were skipped or dropped just before this row's step."""
-        step = self.step_of[row]
-        return self.steps[step].index != (self.steps[step - 1].index + 1 if step else 0)
+        stacks = {id(row.location): row.location.callers for row in self.rows if row.location}
+        return set.intersection(*map(set, stacks.values())) if stacks else set()
 
 
-def reach(starts: Iterable[int], onward: Callable[[int], Iterable[int]]) -> set[int]:
-    """Return these rows, and all that can be reached from them."""
+def first(rows: Iterable[Row]) -> Row:
+    return next(iter(rows), NO_ROW)
+
+
+def outputs(rows: Iterable[Row]) -> list[Row]:
+    """Keep the rows that a call returned or wrote."""
+    return [row for row in rows if row.role == "output"]
+
+
+def sums_of(rows: Sequence[Row]) -> Floats:
+    """Stack the sums of one or more rows of a run."""
+    return rows[0].run.sums[np.array(rows, int)]  # type: ignore[no-any-return]
+
+
+def reach(
+    starts: Iterable[Row],
+    graph: Graph | None = None,
+    follows: Callable[[Row, Row], object] = lambda _row, _next: True,
+) -> set[Row]:
+    """Return these rows, and all that they lead to along the edges which `follows` accepts.
+
+    Without a graph, each row leads to all of its inputs.
+    """
     found = set(starts)
     pending = list(found)
     while pending:
-        for row in onward(pending.pop()):
-            if row not in found:
-                found.add(row)
-                pending.append(row)
+        row = pending.pop()
+        for onward in row.inputs if graph is None else graph.get(row, ()):
+            if onward not in found and follows(row, onward):
+                found.add(onward)
+                pending.append(onward)
     return found
 
 
-def reversed_edges(inputs: Mapping[int, Sequence[int]]) -> dict[int, list[int]]:
-    users: dict[int, list[int]] = {row: [] for row in inputs}
-    for row, sources in inputs.items():
+def is_copy(row: Row, other: Row) -> bool:
+    """Return whether two rows hold the very same numbers, in any order."""
+    return row.content == other.content
+
+
+def users_in(graph: Graph) -> dict[Row, list[Row]]:
+    """Reverse the edges from rows to their inputs."""
+    users: dict[Row, list[Row]] = {row: [] for row in graph}
+    for row, sources in graph.items():
         for source in sources:
             users[source].append(row)
     return users

@@ -1,8 +1,8 @@
-"""Whether the weights get the same gradients and the same updates."""
+"""Whether the weights get the same gradients and the same updates, and why they do not."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from math import sqrt
 from typing import NamedTuple
 
 from graphscope._data.divergence import Kind
@@ -12,16 +12,19 @@ from graphscope._values.agreement import GROWTH, has_kink
 from graphscope._values.backward import Backward, backward_cause
 from graphscope._values.cause import Cause
 from graphscope._values.gaps import rounding_in, shared_epsilon
-from graphscope._values.optimizers import changes, optimizer_of, sentence, setters
-from graphscope._values.run import SINGLE, Run, reach
+from graphscope._values.lineup import Rounds
+from graphscope._values.optimizers import changes, optimizer_of, settings_cause
+from graphscope._values.run import SINGLE, Row, first, outputs, reach
 from graphscope._values.weights import Pair, Weight
 
 # One unit of ReLU on the other side of zero moves a gradient by about the root of its share.
 _FLIPPED_UNITS = 0.05
+# Ratios that are this close to each other, beside their distance from 1, are one factor.
+_SAME_FACTOR = 1e-3
 
 
-class Difference(NamedTuple):
-    """The gap in one weight's gradient or update, and how much of it rounding explains."""
+class Excess(NamedTuple):
+    """The gap in one weight's gradient or update, which is more than rounding explains."""
 
     pair: Pair
     size: float
@@ -33,268 +36,210 @@ class Training:
 
     def __init__(self, a: Backward, b: Backward, pairs: Sequence[Pair], earlier: float) -> None:
         """`earlier` is the largest gap so far in gradients, which optimizers remember."""
-        self.sides, self.runs, self.pairs = (a, b), (a.run, b.run), pairs
+        self.sides, self.parts, self.pairs = (a, b), Rounds(a.part, b.part), pairs
         self._earlier = earlier
-        epsilon = shared_epsilon(*(max(side.flow.epsilons.values(), default=0) for side in (a, b)))
+        epsilon = shared_epsilon(a.coarsest, b.coarsest)
         # A weight's gradient is a long sum, whose terms may cancel.
         self.floor = rounding_in(epsilon or SINGLE) * (2 if epsilon > SINGLE else 16)
-        self.rounding = {
-            pair: max(*map(a.rounding_at, pair.sides[0]), *map(b.rounding_at, pair.sides[1]))
-            for pair in pairs
-        }
-
-    @cached_property
-    def steps(self) -> list[bool]:
-        """Whether each run's optimizer stepped."""
-        return [bool(side.forward.part.of_role("updated")) for side in self.sides]
-
-    def _norm(self, pair: Pair, role: Role) -> float:
-        return sqrt(max(pair.sums(side, role)[SQUARES] for side in (0, 1)))
-
-    def _tolerance(self, pair: Pair) -> float:
-        summed = max(self.sides[n].summed_norm(w) for n in (0, 1) for w in pair.sides[n])
-        cancelled = summed / norm if (norm := self._norm(pair, "accumulated")) else 1
-        return (self.floor + 2 * GROWTH * self.rounding[pair]) * max(1, cancelled)
-
-    def gradients(self, role: Role) -> list[Difference]:
-        """Return those that differ: "accumulated" as backward left them, "applied" as used."""
-        found = [Difference(pair, pair.gap(role), self._tolerance(pair)) for pair in self.pairs]
-        return [item for item in found if item.size > item.rounding]
-
-    @cached_property
-    def final(self) -> list[Difference]:
-        return self.gradients(self.final_role)
-
-    @property
-    def final_role(self) -> Role:
-        return "applied" if self.steps[0] == self.steps[1] else "accumulated"
-
-    @cached_property
-    def telling(self) -> list[Pair]:
+        self._tolerance = {pair: self._tolerance_of(pair) for pair in pairs}
+        self.telling = [pair for pair in pairs if self._tolerance[pair] < 1]
         """The pairs whose gradients are larger than the rounding in them."""
-        return [pair for pair in self.pairs if self._tolerance(pair) < 1]
+        self.final_role: Role = "applied" if a.part.steps == b.part.steps else "accumulated"
+        self.raw, self.final = self._differing("accumulated"), self._differing(self.final_role)
+        """The gradients that differ as backward left them, and as they were used."""
 
-    @cached_property
-    def raw(self) -> list[Difference]:
-        return self.gradients("accumulated")
+    def _tolerance_of(self, pair: Pair) -> float:
+        weights = [(self.sides[side], weight) for side in (0, 1) for weight in pair.sides[side]]
+        rounding = max(side.rounding_at(weight) for side, weight in weights)
+        summed = max(side.summed_norm(weight) for side, weight in weights)
+        cancelled = summed / norm if (norm := pair.norm("accumulated")) else 1
+        return (self.floor + 2 * GROWTH * rounding) * max(1, cancelled)
+
+    def _differing(self, role: Role) -> list[Excess]:
+        found = (Excess(pair, pair.gap(role), self._tolerance[pair]) for pair in self.pairs)
+        return [item for item in found if item.size > item.rounding]
 
     @cached_property
     def largest_rounding(self) -> float:
         return max([self._earlier, *(pair.rounding("applied") for pair in self.telling)])
 
     @cached_property
-    def _zero_or_none(self) -> list[Pair]:
-        return [
-            pair
-            for pair in self.pairs
-            if bool(pair.rows(0, "applied")) != bool(pair.rows(1, "applied"))
-            and not self._norm(pair, "applied")
-        ]
-
-    @cached_property
-    def missing(self) -> dict[str, str]:
-        """A sentence for each weight whose gradient is zero in one run and None in the other."""
+    def missing(self) -> dict[str, Cause]:
+        """By name, the weights whose gradient is zero in one run and None in the other."""
         found = {}
-        for pair in self._zero_or_none:
-            zero, none = self.runs if pair.rows(0, "applied") else self.runs[::-1]
-            found[pair.name] = (
-                f"The gradient of {pair.name} is zero in {zero.title} and None in {none.title}, "
-                "and optimizers pass over None."
-            )
+        for pair in self.pairs:
+            theirs, ours = pair.has("applied")
+            if theirs != ours and not pair.norm("applied"):
+                text = (
+                    f"The gradient of {pair.name} is zero in {self.parts[ours].title} and None in "
+                    f"{self.parts[theirs].title}, and optimizers pass over None."
+                )
+                found[pair.name] = Cause(
+                    "backward", "gradients", [pair.ours], pair.theirs, text, 0, 0
+                )
         return found
-
-    def missing_cause(self) -> Cause | None:
-        """Count zero against None as a difference, unless an update has shown it to be harmless."""
-        if not self._zero_or_none or any(self.steps):
-            return None
-        pair = self._zero_or_none[0]
-        before, row = (pair.rows(side, "weight")[0] for side in (0, 1))
-        return Cause("backward", "gradients", [row], before, 0, 0, self.missing[pair.name])
 
     # Gradients
 
-    def edits(self, side: int) -> list[int]:
+    def edits(self, side: int) -> list[Row]:
         """Return the calls that wrote to gradients between backward and the update, in order."""
-        run, part = self.runs[side], self.sides[side].forward.part
-        since = max(part.of_role("accumulated"), default=part.rows.stop)
-        applied = [row for pair in self.pairs for row in pair.rows(side, "applied")]
-        rows = reach(
-            applied,
-            lambda row: (
-                i for i in run.inputs[row] if i > since and run.count[i] == run.count[row]
-            ),
+        part = self.parts[side]
+        since = max(part.of_role("accumulated"), default=part.rows[-1])
+        applied = (row for pair in self.pairs for row in pair.rows(side, "applied"))
+        return sorted(
+            outputs(reach(applied, follows=lambda r, i: i > since and i.count == r.count))
         )
-        return sorted(row for row in rows if run.role[row] == "output")
 
     @property
     def edits_differ(self) -> bool:
-        a, b = ({self.runs[side].call(row) for row in self.edits(side)} for side in (0, 1))
-        return a != b
+        return {row.call for row in self.edits(0)} != {row.call for row in self.edits(1)}
 
     def after_backward(self) -> Cause:
+        """Explain gradients that backward left alike, and that differ when they are used."""
         pair, size, rounding = max(self.final, key=lambda item: item.size)
-        steps = [pair.rows(side, "applied") or pair.rows(side, "weight") for side in (0, 1)]
-        theirs, ours = self.edits(0), self.edits(1)
-        text = (
-            f"{self._summary(self.final, 'applied')} They part after backward, before the update."
-        )
-        rows = [*ours, *steps[1]]
-        before, is_everywhere = (theirs or steps[0])[0], self._are_all(self.final)
+        theirs, ours = (pair.rows(side, "applied") or pair.rows(side, "weight") for side in (0, 1))
+        summary = self.summary(self.final, "applied", self.parts.titles)
         return Cause(
             "backward",
             "gradient edit",
-            rows,
-            before,
+            [*self.edits(1), *ours],
+            first(self.edits(0) or theirs),
+            f"{summary} They part after backward, before the update.",
             size,
             rounding,
-            text,
-            steps[1][0],
-            is_everywhere,
+            shown_at=ours[0],
+            is_everywhere=self._are_all(self.final),
         )
-
-    def _are_all(self, found: Sequence[Difference]) -> bool:
-        """Whether all the weights that tell differ, in more than one module."""
-        pairs = {item.pair for item in found}
-        modules = {self.runs[1].module[pair.rows(1, "weight")[0]] for pair in pairs}
-        return len(modules) > 1 and pairs.issuperset(self.telling)
 
     def in_backward(self) -> Cause | None:
         """Explain the gradients that backward left. None if it is rounding after all."""
         pair, size, rounding = max(self.raw, key=lambda item: item.size)
-        text = self._summary(self.raw, "accumulated")
-        habits = [self._accumulation(side, pair) for side in (0, 1)]
-        if habits[0] != habits[1]:
-            side = 1 if habits[1] else 0
-            rows = [pair.rows(1, "accumulated"), pair.rows(1, "applied"), pair.rows(1, "weight")]
-            text = f"In {self.runs[side].title}, {habits[side]}. {text}"
-            before = next(iter(pair.rows(0, "accumulated")), None)
-            return Cause(
-                "backward", "accumulation", [r[0] for r in rows if r], before, size, rounding, text
-            )
-        pairs = [item.pair for item in self.raw]
-        cause = backward_cause(*self.sides, pairs, size, rounding, text)
+        text = self.summary(self.raw, "accumulated", self.parts.titles)
+        rows = [*pair.rows(1, "accumulated")[:1], *pair.rows(1, "applied")[:1], pair.ours]
+        before = first(pair.rows(0, "accumulated"))
+        cause = Cause("backward", "gradients", rows, before, text, size, rounding)
+        theirs, ours = (self._accumulation(side, pair) for side in (0, 1))
+        if theirs != ours:
+            text = f"In {self.parts[bool(ours)].title}, {ours or theirs}. {text}"
+            return replace(cause, kind="accumulation", explanation=text)
+        cause = backward_cause(self.sides[1], [item.pair for item in self.raw], cause)
         forward = self.sides[1].forward
-        may_flip = any(forward.agreement.rounding.values()) and any(
-            has_kink(forward.run.op[row]) for row in forward.graph
-        )
+        may_flip = any(forward.rounding.values()) and any(map(has_kink, forward.graph))
         return None if may_flip and cause.kind == "call" and size < _FLIPPED_UNITS else cause
 
-    def untied(self, weights: Sequence[Sequence[Weight]]) -> Cause | None:
+    def untied(self, unpaired: Sequence[Sequence[Weight]]) -> Cause | None:
         """Find a weight that one run uses twice, where the other holds two copies of it."""
-        paired = {weight for pair in self.pairs for side in pair.sides for weight in side}
-        for side, run in enumerate(self.runs):
-            differing = {run.content(item.pair.rows(side, "weight")[0]): item for item in self.raw}
-            for copy in (weight for weight in weights[side] if weight not in paired):
-                item = differing.get(run.content(copy.rows[0]))
-                if item is None or run.is_constant(copy.rows[0]):
-                    continue
-                text = (
-                    f"{item.pair.sides[side][0].name} and {copy.name} are two weights in "
-                    f"{run.title}, and one shared weight in {self.runs[1 - side].title}."
-                )
-                shown = [item.pair.rows(n, "weight")[0] for n in (0, 1)]
-                shown[side] = copy.rows[0]
-                before, write = (r.last_write(row) for r, row in zip(self.runs, shown, strict=True))
-                return Cause(
-                    "backward", "weights", [write, shown[1]], before, *item[1:], text, shown[1]
-                )
+        for side, weights in enumerate(unpaired):
+            differing = {item.pair.sides[side][0].value.content: item for item in self.raw}
+            for copy in (weight.value for weight in weights if not weight.value.is_constant):
+                if item := differing.get(copy.content):
+                    pair, size, rounding = item
+                    text = (
+                        f"{pair.sides[side][0].name} and {copy.weight_name} are two weights in "
+                        f"{copy.title}, and one shared weight in {self.parts[1 - side].title}."
+                    )
+                    theirs, ours = (pair.theirs, copy) if side else (copy, pair.ours)
+                    rows, before = [ours.last_write, ours], theirs.last_write
+                    return Cause("backward", "weights", rows, before, text, size, rounding, ours)
         return None
 
     def _accumulation(self, side: int, pair: Pair) -> str:
         """Say what is unusual about the passes that a `.grad` holds, if anything."""
-        run, part = self.runs[side], self.sides[side].forward.part
-        rows = pair.rows(side, "accumulated")[:1] or pair.rows(side, "applied")[:1]
-        held = reach(rows, lambda row: (i for i in run.inputs[row] if _adds_to(run, i, row)))
-        if any(run.role[row] == "leftover" for row in held):
+        part = self.parts[side]
+        if not (last := first(pair.rows(side, "accumulated") or pair.rows(side, "applied"))):
+            return ""
+        held = reach([last], follows=_holds)
+        if any(row.role == "leftover" for row in held):
             return "the gradients were added to ones from before the run"
-        if min(held, default=part.rows.start) < part.rows.start:
+        if min(held) < part.start:
             return "the gradients of the last update were not cleared"
-        name = run.name[rows[0]] if rows else None
-        passes = {row for row in part.of_role("accumulated") if name and run.name[row] == name}
-        is_lost = passes - held and self.steps[side]
+        passes = {row for row in part.of_role("accumulated") if last.name and row.name == last.name}
+        is_lost = passes - held and part.steps and part.start.run.has("loss", min(passes), last)
         return "the gradients were cleared between two passes of one update" if is_lost else ""
 
-    def _summary(self, found: Sequence[Difference], role: Role) -> str:
-        names = listing([item.pair.name for item in found], 3)
+    def summary(self, found: Sequence[Excess], role: Role, titles: Sequence[str]) -> str:
+        """Write a sentence on which gradients differ, and how."""
         count = f"{len(found):,} of {plural(len(self.pairs), 'weight')}"
-        text = f"The gradients of {count} differ ({names})"
-        for side, run in enumerate(self.runs):
+        text = f"The gradients of {count} differ ({_names(found)})"
+        for side, title in enumerate(titles):
             if not any(item.pair.rows(side, role) for item in found):
-                return f"{text}: in {run.title} they are None."
-        if (factor := self.factor(found, role)) is not None:
-            return f"{text}: those of {self.runs[1].title} are {factor:.5g} times as large."
+                return f"{text}: in {title} they are None."
+        if (factor := common_factor(found, role)) is not None:
+            return f"{text}: those of {titles[1]} are {factor:.5g} times as large."
         return f"{text}."
 
-    def factor(self, found: Sequence[Difference], role: Role) -> float | None:
-        """Return the one factor between all gradients, as of sum against mean, if there is one."""
-        ratios = []
-        for a, b in ((item.pair.sums(0, role), item.pair.sums(1, role)) for item in found):
-            if not a[SQUARES]:
-                return None
-            ratios += [b[ABSOLUTE] / a[ABSOLUTE], (b[SQUARES] / a[SQUARES]) ** 0.5]
-        low, high = min(ratios), max(ratios)
-        return float(low) if high - low < 1e-3 * min(low, abs(low - 1)) else None
+    def _are_all(self, found: Sequence[Excess]) -> bool:
+        """Return whether all the weights that tell differ, in more than one module."""
+        pairs = {item.pair for item in found}
+        return len({pair.ours.module for pair in pairs}) > 1 and pairs.issuperset(self.telling)
 
     # Updates
 
-    def updates(self) -> list[Difference]:
-        """Return the updates that differ by more than their gradients' rounding explains."""
-        if not all(self.steps):
-            return []
-        found = []
-        for pair in self.pairs:
-            change, gradient = self._norm(pair, "change"), self._norm(pair, "applied")
-            is_exact = not self.largest_rounding and not pair.rounding("applied")
-            if not change or (self._tolerance(pair) >= 1 and not is_exact):
-                continue
-            # A change is the difference of two rounded weights.
-            allowed = (
-                16 * rounding_in(SINGLE) + 2 * pair.epsilon * self._norm(pair, "weight") / change
-            )
-            allowed += 2 * GROWTH * max(pair.rounding("applied"), self._earlier)
-            # Adam turns the rounding in a tiny gradient into a full step, so elements count by
-            # their gradients.
-            is_dense = all(pair.rows(side, "descent") for side in (0, 1))
-            size = pair.gap("descent" if gradient and is_dense else "change")
-            if is_exact:
-                size = max(size, pair.gap("change"))
-            if pair.count > WHOLE_UPDATE and (is_exact or not pair.has_order("change")):
-                size = max(size, pair.gap_in_movement())
-            if size > allowed:
-                found.append(Difference(pair, max(size, pair.gap("change")), allowed))
-        return found
-
-    def update_cause(self, found: Sequence[Difference], missing: Mapping[str, str]) -> Cause:
+    def in_update(self, missing: Mapping[str, Cause]) -> Cause | None:
         """Explain updates that differ though their gradients agree."""
-        (a, b), (pair, size, rounding) = self.runs, max(found, key=lambda f: f.size / f.rounding)
-        names = listing([item.pair.name for item in found], 3)
-        count = plural(len(found), "weight")
-        text = f"With the same gradients, the updates of {count} differ ({names})."
-        theirs, ours = (
-            next((w.last["applied"] for w in side if "applied" in w.last), None)
-            for side in pair.sides
-        )
-        before, step = (
-            side.forward.part.of_role("applied")[0] if row is None else row
-            for side, row in zip(self.sides, (theirs, ours), strict=True)
-        )
-        built = optimizer_of(b, step)
+        if not all(part.steps for part in self.parts):
+            return None
+        if not (found := [*filter(None, map(self._update_excess, self.pairs))]):
+            return None
+        pair, size, rounding = max(found, key=lambda item: item.size / item.rounding)
+        theirs, ours = (first(filter(None, (w.last.get("applied") for w in s))) for s in pair.sides)
+        before = theirs or self.parts.first.of_role("applied")[0]
+        step = ours or self.parts.second.of_role("applied")[0]
+        rows, built = [step], optimizer_of(step)
         kind: Kind = "optimizer"
-        if changed := changes(a, theirs, b, ours, pair.name):
-            rows, before = setters(b, step, changed), setters(a, before, changed)[0]
-            text, kind = f"{text} {sentence(changed)}", changed[0].kind
+        if changed := changes(theirs, ours, pair.name, self.parts.titles):
+            cause = settings_cause(before, step, changed)
         elif pair.name in missing:
-            rows = [step, *(row for row in b.inputs[step] if row not in built), *built]
-            text += f" {missing[pair.name]}"
+            rows += (row for row in step.inputs if row not in built)
+            cause = Cause("update", kind, rows + built, before, missing[pair.name].explanation)
         else:
-            rows = [step, *built]
-            text += " Their settings are the same, which leaves the optimizer's state or its code."
-        return Cause("update", kind, rows, before, size, rounding, text, step, self._are_all(found))
+            words = "No setting was seen to differ, which leaves the optimizer's state or its code."
+            cause = Cause("update", kind, rows + built, before, words)
+        count = plural(len(found), "weight")
+        text = f"With the same gradients, the updates of {count} differ ({_names(found)})."
+        return replace(
+            cause,
+            explanation=f"{text} {cause.explanation}",
+            size=size,
+            rounding=rounding,
+            shown_at=step,
+            is_everywhere=self._are_all(found),
+        )
+
+    def _update_excess(self, pair: Pair) -> Excess | None:
+        """Measure an update that differs by more than its gradients' rounding explains."""
+        change, rounding = pair.norm("change"), pair.rounding("applied")
+        is_exact = not (self.largest_rounding or rounding)
+        if not change or (self._tolerance[pair] >= 1 and not is_exact):
+            return None
+        # A change is the difference of two rounded weights.
+        allowed = 16 * rounding_in(SINGLE) + 2 * pair.epsilon * pair.norm("weight") / change
+        allowed += 2 * GROWTH * max(rounding, self._earlier)
+        # Adam turns the rounding in a tiny gradient into a full step, so elements count by their
+        # gradients.
+        is_dense = pair.norm("applied") and all(pair.has("descent"))
+        size = max(pair.gap("descent" if is_dense else "change"), pair.gap("change") * is_exact)
+        if pair.count > WHOLE_UPDATE and (is_exact or not pair.has_order("change")):
+            size = max(size, pair.gap_in_movement())
+        return Excess(pair, max(size, pair.gap("change")), allowed) if size > allowed else None
 
 
-def _adds_to(run: Run, source: int, row: int) -> bool:
-    """Whether a row of `.grad` holds the gradient of an earlier row."""
-    is_gradient = (
-        run.role[source] in ("leftover", "accumulated", "output") and not run.in_backward[source]
-    )
-    return is_gradient and run.count[source] == run.count[row] and not run.is_zero(source)
+def common_factor(found: Sequence[Excess], role: Role) -> float | None:
+    """Return the one factor between all gradients, as of sum against mean, if there is one."""
+    ratios = []
+    for a, b in ((item.pair.sums(0, role), item.pair.sums(1, role)) for item in found):
+        if not a[SQUARES]:
+            return None
+        ratios += [b[ABSOLUTE] / a[ABSOLUTE], (b[SQUARES] / a[SQUARES]) ** 0.5]
+    low, high = min(ratios), max(ratios)
+    return float(low) if high - low < _SAME_FACTOR * min(low, abs(low - 1)) else None
+
+
+def _names(found: Sequence[Excess]) -> str:
+    return listing([item.pair.name for item in found], 3)
+
+
+def _holds(row: Row, source: Row) -> bool:
+    """Return whether a row of `.grad` holds the gradient of an earlier row."""
+    is_gradient = source.role in ("leftover", "accumulated", "output") and not source.in_backward
+    return is_gradient and source.count == row.count and not source.is_zero

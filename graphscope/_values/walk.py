@@ -13,8 +13,7 @@ from graphscope._values.lineup import Lineup, Rounds, evened
 from graphscope._values.optimizers import optimizer_of
 from graphscope._values.others import further_causes, other_settings
 from graphscope._values.round_check import Earlier, RoundCheck
-from graphscope._values.rounds import Round
-from graphscope._values.run import Run
+from graphscope._values.run import Run, sums_of
 
 # Once rounding has grown to this, a fault could hide behind it.
 _BLIND = 0.1
@@ -45,44 +44,43 @@ class Walk:
         pairs, earlier = self.lineup.pairs, self.earlier
         for number, paired in enumerate(pairs):
             if earlier.rounding > _BLIND and self.check:
-                self._give_up(f"rounding has grown to {earlier.rounding:.0%}", pairs[number - 1 :])
+                why = f"rounding has grown to {earlier.rounding:.0%}"
+                self._give_up(self.check, why, pairs[number - 1 :])
                 return
-            parts = evened(*paired)
+            parts = evened(paired)
             self.notes += _rebuilding(parts) if earlier.rounds else ()
-            if earlier.rounds and _are_identical(*parts):
-                _vouch_for_identical(parts, earlier)
+            if earlier.rounds and _are_identical(parts):
+                for row in parts.second.of_role("weight", "updated"):
+                    earlier.vouch_for([row], [row])
             elif parts.first.graph and parts.second.graph:
                 self.check = RoundCheck(parts, earlier)
                 self._note_update_gap(self.check)
                 if cause := self.check.cause:
-                    self._conclude(cause, [parts, *pairs[number + 1 :]])
+                    self._conclude(self.check, cause, [parts, *pairs[number + 1 :]])
                     return
                 self.check.carry_on()
                 self.notes += self.check.notes()
             else:
                 continue
             earlier.rounds += 1
-            earlier.updates = parts.second.update
+            earlier.updates = parts.second.anchor.update
         self._end()
 
-    def _conclude(self, cause: Cause, rounds: Sequence[Rounds]) -> None:
-        assert self.check is not None
+    def _conclude(self, check: RoundCheck, cause: Cause, rounds: Sequence[Rounds]) -> None:
         if cause.kind == "left out" and self.earlier.gradient_rounding:
-            self._give_up(
-                f"a weight is {cause.size:.2%} off after steps that were left out", rounds
-            )
+            why = f"a weight is {cause.size:.2%} off after steps that were left out"
+            self._give_up(check, why, rounds)
             return
-        found = list(further_causes(self.check, rounds))
+        found = list(further_causes(check, rounds))
         if cause.kind == "left out" and found:
             seen = found.pop(0)
             words = f"{cause.explanation} {seen.explanation}"
             cause = replace(seen, explanation=words, size=cause.size, rounding=cause.rounding)
-        self.add_causes([cause, *found])
+        self._add_causes([cause, *found])
 
-    def _give_up(self, why: str, rounds: Sequence[Rounds]) -> None:
+    def _give_up(self, check: RoundCheck, why: str, rounds: Sequence[Rounds]) -> None:
         """Values tell no more from here on, but the programs' own choices still can."""
-        assert self.check is not None
-        self.add_causes(c for c in further_causes(self.check, rounds) if c.kind not in _UNMEASURED)
+        self._add_causes(c for c in further_causes(check, rounds) if c.kind not in _UNMEASURED)
         if not self.causes:
             self.doubt = (
                 f"They agree over {plural(self.earlier.rounds, 'step')}. Then {why}, and a fault "
@@ -109,55 +107,43 @@ class Walk:
                 "share a model, give each a copy.deepcopy() of it."
             )
 
-    def add_causes(self, causes: Iterable[Cause]) -> None:
+    def _add_causes(self, causes: Iterable[Cause]) -> None:
         """Keep the causes that none so far stands for."""
         for cause in causes:
             self.kinds.add(cause.kind)
-            if not any(self._stands_for(known, cause) for known in self.causes):
+            if not any(_stands_for(known, cause) for known in self.causes):
                 self.causes.append(cause)
 
-    def _stands_for(self, known: Cause, cause: Cause) -> bool:
-        b = self.runs[1]
-        if known.kind == cause.kind and cause.kind in _LASTING:
-            return True
-        if cause.phase == "update":  # A measured update names all settings that differ in it.
-            is_measured = known.phase == "update" and known.rounding is not None
-            return is_measured and b.update[known.row] == b.update[cause.row]
-        return b.site(cause.rows[0]) in map(b.site, known.rows[:2]) or cause.row in known.rows
-
     def _note_update_gap(self, check: RoundCheck) -> None:
-        stepped = [p for p in check.pairs if all(p.rows(side, "updated") for side in (0, 1))]
-        if stepped:
-            worst = max(stepped, key=lambda pair: pair.gap("updated") * pair.share)
-            done = self.runs[1].update[worst.rows(1, "updated")[0]] + 1
-            size, label = worst.gap("updated") * worst.share, f"{worst.name} after update {done:,}"
-            self.update_gaps.append(Gap("update", done, size, label, check.cause is not None))
+        gaps = {p: p.gap("updated") * p.share for p in check.pairs if all(p.has("updated"))}
+        if gaps:
+            worst = max(gaps, key=gaps.__getitem__)
+            done = worst.rows(1, "updated")[0].update + 1
+            label = f"{worst.name} after update {done:,}"
+            self.update_gaps.append(Gap("update", done, gaps[worst], label, bool(check.cause)))
 
 
-def _are_identical(first: Round, second: Round) -> bool:
-    """Whether two rounds are the same to the last bit, which saves pairing their tensors."""
-    (a, theirs), (b, ours) = ((p.run, slice(p.rows.start, p.rows.stop)) for p in (first, second))
-    return a.role[theirs] == b.role[ours] and np.array_equal(a.sums[theirs], b.sums[ours])
+def _stands_for(known: Cause, cause: Cause) -> bool:
+    if known.kind == cause.kind and cause.kind in _LASTING:
+        return True
+    if cause.phase == "update":  # A measured update names all settings that differ in it.
+        is_measured = known.phase == "update" and known.rounding is not None
+        return is_measured and known.row.update == cause.row.update
+    return any(row.site == cause.rows[0].site for row in known.rows[:2]) or cause.row in known.rows
 
 
-def _vouch_for_identical(parts: Rounds, earlier: Earlier) -> None:
-    for row in parts.second.of_role("weight", "updated"):
-        content = [parts.second.run.content(row)]
-        earlier.vouch_for(content, content)
+def _are_identical(parts: Rounds) -> bool:
+    """Return whether two rounds are the same to the last bit, which saves pairing their tensors."""
+    theirs, ours = ([row.role for row in part.rows] for part in parts)
+    return theirs == ours and np.array_equal(sums_of(parts.first.rows), sums_of(parts.second.rows))
 
 
 def _rebuilding(parts: Rounds) -> Iterator[str]:
     """Mention an optimizer that only one run builds in the middle of training."""
-    built = [
-        {
-            r
-            for row in part.of_role("applied")
-            for r in optimizer_of(part.run, row)
-            if r in part.rows
-        }
+    theirs, ours = (
+        {r for row in part.of_role("applied") for r in optimizer_of(row) if r >= part.start}
         for part in parts
-    ]
-    for part, own, other in zip(parts, built, built[::-1], strict=True):
-        for row in sorted(own) if not other else ():
-            when = f"after {plural(part.update, 'update')}, at {part.run.location[row]}"
-            yield f"{part.run.title} builds a new optimizer {when}."
+    )
+    for row in () if theirs and ours else sorted(theirs | ours):
+        when = f"after {plural(row.update, 'update')}, at {row.location}"
+        yield f"{row.title} builds a new optimizer {when}."

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from graphscope._capture import after_training_calls
-from graphscope._run import turns
 from graphscope._run.turns import ProgramEnded, Turns
 
 
@@ -20,6 +19,10 @@ class Loop:
 
     def backward(self):
         self.log += "b"
+        self.weight.sum().backward()
+
+    def second_backward(self):
+        self.log += "c"
         self.weight.sum().backward()
 
     def optimizer(self, letter):
@@ -48,7 +51,8 @@ def steps_of(program, turn_end="update"):
             loop.log += "end"
         raise Enough
 
-    step = Turns(measure, turn_end)
+    step = Turns(turn_end)
+    step.begin(measure, turn_end, 0)
     with after_training_calls(step.after_call), suppress(Enough):
         step.pause()
         program(loop)
@@ -58,7 +62,8 @@ def steps_of(program, turn_end="update"):
 
 def repeating(cycle):
     def program(loop):
-        actions = {letter: loop.optimizer(letter).step for letter in set(cycle) - {"b"}}
+        actions = {letter: loop.optimizer(letter).step for letter in set(cycle) - {"b", "c"}}
+        actions["c"] = loop.second_backward
         while True:
             for letter in cycle:
                 actions.get(letter, loop.backward)()
@@ -71,12 +76,13 @@ def repeating(cycle):
     [
         ("b", ["b", "b", "b"]),
         ("bbbO", ["bbbO", "bbbO", "bbbO"]),
-        ("bDbG", ["bD", "bGbD", "bGbD"]),
+        ("bc", ["b", "cbc", "bc"]),
+        ("bDcG", ["bD", "cGbDcG", "bDcG"]),
         ("bMA", ["bM", "AbMA", "bMA"]),
     ],
 )
-def test_a_step_is_one_cycle_of_the_loop(cycle, steps):
-    assert steps_of(repeating(cycle), "backward" if cycle == "b" else "update") == steps
+def test_a_turn_is_an_iteration_once_one_has_been_seen(cycle, steps):
+    assert steps_of(repeating(cycle), "backward" if cycle.islower() else "update") == steps
 
 
 def test_passes_in_a_closure_belong_to_the_optimizers_step():
@@ -88,16 +94,14 @@ def test_passes_in_a_closure_belong_to_the_optimizers_step():
     assert steps_of(program) == ["bbO"] * 3
 
 
-def test_another_optimizer_takes_over_from_one_that_is_retired(monkeypatch):
-    monkeypatch.setattr(turns, "_MOST_PASSES", 4)
-
+def test_another_optimizer_takes_over_from_one_that_is_retired():
     def program(loop):
         first, second = loop.optimizer("A"), loop.optimizer("B")
         for number in count():
             loop.backward()
             (second if number else first).step()
 
-    assert steps_of(program) == ["bA", "bBbBbB", "bB"]
+    assert steps_of(program) == ["bA", "bBbB", "bB"]
 
 
 def test_grad_ends_a_step_only_when_asked_to():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from graphscope._compare import rounds
-from graphscope._compare.progress import status_line
+from graphscope._compare.progress import progress_bar
 from graphscope._compare.rounds import timing_rounds
 
 
@@ -79,7 +79,7 @@ class Terminal(io.StringIO):
 def test_only_a_terminal_gets_a_progress_bar(monkeypatch, stream, shown):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", output := stream())
-    with status_line("Recording"):
+    with progress_bar("Recording"):
         assert ("Recording" in output.getvalue()) == shown
     timing_rounds([int], 10)
     assert ("Timing" in output.getvalue()) == shown

@@ -81,7 +81,7 @@ def test_a_faulty_job_parts_from_one_process_at_its_line(load_job, name, words):
         ("ddp+unfrozen", "added or unfrozen"),
         ("ddp+one-clips", "with `mul_`"),
         ("ddp+one-writes", "`mul_` wrote to them"),
-        ("ddp+one-schedules", "lr=0.005 against lr=0.01"),
+        ("ddp+one-schedules", "`lr=0.005` against `lr=0.01`"),
         ("manual+no-reduce", "its own gradients"),
         ("manual+own-start", "not equal to begin with"),
     ],

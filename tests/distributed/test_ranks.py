@@ -17,7 +17,7 @@ from graphscope._capture import devices, history
 from graphscope._cli import main
 from graphscope._data.recording import Recording
 from graphscope._data.step import Step
-from graphscope._ranks import compare_ranks, digest
+from graphscope._ranks import compare_ranks
 from graphscope._run.checkpointer import CHECKPOINT_STEPS, Checkpointer
 
 
@@ -165,7 +165,7 @@ def test_steps_do_not_pile_up_while_files_are_read(job, monkeypatch):
         return gs.load(file)
 
     gc.collect()
-    monkeypatch.setattr(digest, "load", counting)
+    monkeypatch.setattr("graphscope._ranks.rank.load", counting)
     compare_ranks(files)
     assert alive[1:] == [alive[1]] * 3
 

@@ -402,3 +402,28 @@ def test_a_weight_that_one_run_draws_again_is_not_blamed_on_the_generator():
     result = between(run)
     assert "init.normal_" in result.locations[0].source
     assert "No recorded call" not in result.explanation
+
+
+def scaled_by(factor, eps=1e-5, passes=1):
+    torch.manual_seed(0)
+    first, second = nn.Linear(6, 6), nn.Linear(6, 6)
+    for batch in torch.randn(4, 5, 6)[:passes]:
+        hidden = nn.functional.layer_norm(first(batch), (6,), eps=eps)
+        second(hidden * factor).square().mean().backward()
+    torch.optim.SGD(first.parameters()).step()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "difference"),
+    [
+        ((1.0,), (0.5,), "`mul(1.0)` against `mul(0.5)`"),
+        ((0.5,), (1.0,), "`mul(0.5)` against `mul(1.0)`"),
+        ((2, 1e-5), (2, 1e-2), "`layer_norm((6), eps=1e-05)` against `layer_norm((6), eps=0.01)`"),
+        ((2, 1e-5, 1), (2, 1e-5, 3), "1 backward pass against 3"),
+    ],
+)
+def test_the_verdict_says_what_differs(old, new, difference):
+    result = gs.divergence(lambda: scaled_by(*old), lambda: scaled_by(*new))
+    assert result.difference == difference, str(result)
+    assert f": {difference}." in " ".join(str(result).split())
+    assert "only" not in result.explanation

@@ -515,7 +515,7 @@ def after_training_calls(listener: Callable[[str, object, bool], None]) -> Itera
             if has_succeeded:
                 listener(kind, subject, not depth)
 
-    enter, leave = map(never_compiled, (_enter, _leave))
+    enter, leave = never_compiled(_enter), never_compiled(_leave)
 
     def followed(kind: str, function: Function) -> Function:
         @wraps(function)

@@ -163,18 +163,18 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield "To compare backward too, call .backward() inside each function."
     first, second = (side.first_call_seconds for side in comparison.sides)
     if first > 2 * max(second, comparison.step.seconds[0] or 0):
-        yield f"{comparison.names[0]} ran first, so its first call also paid for torch's warm-up."
+        yield f"{comparison.names[0]} ran first, so its first call may include torch's warm-up."
     yield setting(comparison.environment, [step.device for step in steps])
 
 
 def _script_notes(comparison: Comparison) -> Iterator[str]:
     scripts = dict(zip(comparison.names, comparison.scripts or (), strict=True))
-    for name, script in scripts.items():
-        if script.given_seeds:
-            yield (
-                f"{name} drew from {listing(script.given_seeds)} without a seed of its own, so "
-                "graphscope gave both the same seed."
-            )
+    if unseeded := {name: s.given_seeds for name, s in scripts.items() if s.given_seeds}:
+        generators = listing(sorted({each for names in unseeded.values() for each in names}))
+        yield (
+            f"{listing([*unseeded])} drew from {generators} without setting a seed, so graphscope "
+            "gave both the same seed."
+        )
     if any(script.given_seeds is None for script in scripts.values()):
         yield "Both sides are the same program, so graphscope gave them no seed."
     if any(script.shortened for script in scripts.values()):
@@ -187,8 +187,8 @@ def _script_notes(comparison: Comparison) -> Iterator[str]:
         yield text + " It is too short for a verdict on time in this budget." * is_open
     starts = max(script.starts for script in scripts.values())
     yield (
-        f"Each side was started {plural(starts, 'time')}, and the intervals allow for how far the "
-        "starts disagree. Forward includes all that leads up to it, such as loading data."
+        f"Each side was timed from {plural(starts, 'start')}, and the intervals allow for how far "
+        "those disagree. Forward includes all that leads up to it, such as loading data."
     )
     steps = (comparison.diff.before, comparison.diff.after)
     settings = [

@@ -44,10 +44,16 @@ def divergence_summary(result: Divergence) -> str:
         first += f" (rounding explains {gap_text(result.rounding)})"
     more = ""
     if larger := _far_larger(result):
-        more = f"A larger difference enters {_place(larger)}."
+        more = f"A larger difference enters {_place(larger)}{_what_differs(larger)}."
     elif result.others:
         more = f"They also differ in {plural(len(result.others), 'other way')}."
-    return _joined(_outcome(result), result.resume, f"{first}.", more)
+    first += "." if larger else f"{_what_differs(result)}."
+    return _joined(_outcome(result), result.resume, first, more)
+
+
+def _what_differs(result: Divergence) -> str:
+    line = f", after the change at {result.changed_line}" if result.changed_line else ""
+    return f"{line}: {result.difference}" if result.difference else line
 
 
 def _outcome(result: Divergence) -> str:
@@ -99,7 +105,10 @@ def _moment(result: Divergence) -> str:
 def blamed_lines(result: Divergence) -> list[tuple[Tone, str]]:
     """List the line before, the line after, and up to two others that may be to blame."""
     places = [*result.locations[:1], *(p for p in result.locations[1:] if p != result.before)]
-    labels = ("after", "or", "or")
+    labels = ["after", "or", "or"]
+    if result.changed_line:  # The other lines are where the change shows, and no rivals of it.
+        is_gone = result.changed_line is result.before
+        labels = ["shows"] if is_gone else ["after", "shows"]
     lines: list[tuple[Tone, str, Location]] = [
         ("after", label, place) for label, place in zip(labels, places, strict=False)
     ]

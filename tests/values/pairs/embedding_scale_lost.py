@@ -7,7 +7,7 @@ from tests.values.loop import fit
 
 EXPECT = "forward"
 STEP = 0
-WORDS = "only a calls `mul(4.0)`"
+WORDS = "only a applies `mul(4.0)`"
 
 
 class Original(nn.Module):

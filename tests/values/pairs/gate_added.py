@@ -7,7 +7,7 @@ from tests.values.loop import fit
 
 EXPECT = "forward"
 STEP = 0
-WORDS = "Before `linear`, only b calls `sigmoid` and `mul`."
+WORDS = "Before `linear`, only b applies `sigmoid` and `mul`."
 
 
 class Gated(nn.Module):

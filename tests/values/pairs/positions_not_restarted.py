@@ -7,7 +7,7 @@ from tests.values.loop import fit
 
 EXPECT = "forward"
 STEP = 0
-WORDS = "b calls `arange(8)` and `embedding`"
+WORDS = "b applies `arange(8)` and `embedding`"
 
 
 class Packed(nn.Module):

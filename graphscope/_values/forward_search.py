@@ -1,0 +1,141 @@
+"""Searches two forward passes for a gap: at the loss, at a result, in a buffer, or on the way."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from graphscope._data.values import ABSOLUTE, SUM
+from graphscope._values.agreement import GROWTH
+from graphscope._values.cause import Cause, Twins, contrast
+from graphscope._values.forward import Forward
+from graphscope._values.forward_blame import cause_between
+from graphscope._values.gaps import UNRELATED, between, nearest
+from graphscope._values.run import Row, reach, sums_of
+
+# A call with more inputs than this stacks them, and is no sum.
+_INPUTS = 4
+
+
+class ForwardSearch:
+    """Each search returns the cause of the gap that it finds, or None."""
+
+    def __init__(self, a: Forward, b: Forward) -> None:
+        self.sides = self.a, self.b = a, b
+
+    @cached_property
+    def losses_differ(self) -> bool:
+        """Whether the sums of the losses are further apart than rounding explains."""
+        losses = [(side, row) for side in self.sides for row in side.part.losses]
+        if not (self.a.part.losses and self.b.part.losses) or all(s.agrees(r) for s, r in losses):
+            return False
+        theirs, ours = (sums_of(side.part.losses).sum(0) for side in self.sides)
+        if not all(row.is_finite for _, row in losses):
+            return repr(theirs[SUM]) != repr(ours[SUM])
+        allowed = GROWTH * max(side.tolerance[row] for side, row in losses)
+        return bool(abs(theirs - ours)[SUM] > allowed * max(theirs[ABSOLUTE], ours[ABSOLUTE]))
+
+    @cached_property
+    def drifts(self) -> bool:
+        """Whether a small gap lasts until the loss, which may be too blunt to show it."""
+        return all(any(map(s.is_slightly_off, s.differing(s.part.losses))) for s in self.sides)
+
+    def at_losses(self) -> Cause | None:
+        return self._cause(self.a.part.losses, self.b.part.losses)
+
+    def at_results(self) -> Cause | None:
+        """Find a difference in passes that were not trained on, such as validation."""
+        ends = [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
+        sizes = set.intersection(*({row.count for row in side} for side in ends))
+        theirs, ours = ([row for row in side if row.count in sizes] for side in ends)
+        return self._cause(theirs, ours) if sizes else None
+
+    def at_buffers(self) -> Cause | None:
+        for own in (self.b, self.a):
+            named = {row.name: row for row in own.other.part.states}
+            start = {row.name: row.content for row in reversed(own.part.of_role("buffer"))}
+            changed = [row for row in own.part.states if start.get(row.name) != row.content]
+            for row, near in nearest(changed, own.other.part.states).items():
+                twin = named.get(row.name, near.twin)
+                is_open = row.name in named or not own.other.agrees(twin)
+                if twin and is_open and not own.agrees(row):
+                    return self._buffer_cause(*(twin, row) if own is self.b else (row, twin))
+        return None
+
+    def faded(self) -> Cause | None:
+        """Find a gap that lasted a while, and then sank below rounding or was normalised away."""
+        a, b = self.sides
+        for row in b.graph:
+            twin = b.nearest[row].twin
+            if altered := b.altered_twin(row):
+                return self._cause([altered], [row])
+            if (b.is_slightly_off(row) and a.is_slightly_off(twin)) or b.is_extra_step(row):
+                return self._cause([twin], [row])
+        for row in filter(a.is_extra_step, a.graph):
+            return self._cause([row], [a.nearest[row].twin])
+        return None
+
+    def hidden_by_loss(self) -> Cause | None:
+        """Find tensors that differ though the losses agree, by chance or for want of digits."""
+        b = self.b
+        differing = sorted(b.differing(b.part.losses))
+        for row in filter(b.is_altered, differing):
+            return self._cause([b.nearest[row].twin], [row])
+        is_upstream = any(i.role == "weight" for row in differing for i in b.graph[row])
+        return self.at_losses() if is_upstream else None
+
+    def at_drowned(self) -> Cause | None:
+        return self._cause([], []) if self._drowned else None
+
+    @cached_property
+    def _drowned(self) -> list[Twins]:
+        """The ends of stretches that clearly differ, and then vanish in a much larger sum.
+
+        The runs agree again there, but only because a residual branch, say, is small.
+        """
+        b, ends, seen = self.b, [], set[Row]()
+        for end in self._too_small_to_show():
+            stretch = reach([end.ours], b.graph, lambda _, i: b.is_off(i) and i not in seen)
+            seen.update(stretch)
+            if any(map(b.altered_twin, stretch)):
+                ends.append(end)
+        return ends
+
+    def _too_small_to_show(self) -> Iterator[Twins]:
+        """Yield inputs that differ, of calls that would agree whatever the inputs' gap."""
+        a, b = self.sides
+        for row in b.twin:
+            for ours in filter(b.is_off, b.graph[row][:_INPUTS]):
+                share = min(1, ours.norm / (row.norm or 1))
+                terms = (
+                    i for call in self._counterparts(row) for i in a.graph.get(call, ())[:_INPUTS]
+                )
+                for theirs in filter(a.is_off, terms):
+                    gap = between(ours, theirs).aligned
+                    if gap < UNRELATED and gap * share <= GROWTH * b.tolerance[row]:
+                        yield Twins(theirs, ours)
+
+    def _counterparts(self, row: Row) -> list[Row]:
+        """List the calls that may stand for a sum. With a tiny term, its twin is its other term."""
+        a, b = self.sides
+        shared = (b.twin_of(i) for i in b.graph[row][:_INPUTS] if i in b.weighted)
+        users = (user for twin in shared for user in a.users.get(twin, [])[-_INPUTS:])
+        return [*dict.fromkeys([b.twin[row], *(user for user in users if user.op == row.op)])]
+
+    def _buffer_cause(self, before: Row, row: Row) -> Cause:
+        b, is_late = self.b, before.in_backward != row.in_backward
+        text = f"The buffer {row.name} differs, though no output was seen to."
+        if is_late:
+            text += f" Only {(row if row.in_backward else before).title} writes it in backward."
+        elif before.call != row.call:
+            text += f" {contrast(before, row)}"
+        rows = [row, *reversed(b.leading_to(row, b.differing([row])))]
+        gap, allowed = between(row, before).aligned, b.tolerance[row]
+        return Cause(
+            "backward" if is_late else "forward", "buffer", rows, before, text, gap, allowed
+        )
+
+    def _cause(self, first_ends: Sequence[Row], second_ends: Sequence[Row]) -> Cause | None:
+        theirs = self.a.suspects([*first_ends, *(end.theirs for end in self._drowned)])
+        ours = self.b.suspects([*second_ends, *(end.ours for end in self._drowned)])
+        if not (ours or theirs):
+            return None
+        return cause_between(self.a, theirs or first_ends, self.b, ours or second_ends)
