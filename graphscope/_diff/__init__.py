@@ -29,7 +29,7 @@ def diff_steps(
 
 
 def _looks_truncated(before: Step, after: Step) -> bool:
-    """Whether the smaller graph comes from just as much forward work.
+    """Say whether the smaller graph comes from just as much forward work.
 
     A loop whose state is detached halfway leaves the very graph of a loop half as long. Only the
     forward pass tells that its first turns were cut off, and not its last turns left out.

@@ -16,7 +16,7 @@ _MOST_DISTANCE = 4096
 
 
 def align(before: Numbers, after: Numbers) -> Rows:
-    """For each position before, the position of its equal after, or -1. No two pairs cross."""
+    """Return for each position before that of its equal after, or -1. No two pairs cross."""
     matches = np.full(len(before), -1, np.int32)
     start = _common_length(before, after)
     end = _common_length(before[start:][::-1], after[start:][::-1])
@@ -37,7 +37,7 @@ def align_rows(matches: Rows, codes: Codes, before: Rows, after: Rows) -> None:
 
 
 def gaps(matches: Rows, length: int) -> Iterator[tuple[Rows, Rows]]:
-    """The unmatched rows of both sides between two neighbouring pairs of an alignment."""
+    """Yield the unmatched rows of both sides between two neighbouring pairs of an alignment."""
     rows = rows_where(matches >= 0)
     old, new = np.r_[-1, rows, len(matches)], np.r_[-1, matches[rows], length]
     for gap in np.flatnonzero((np.diff(old) > 1) & (np.diff(new) > 1)).tolist():
@@ -63,6 +63,7 @@ def _common_length(before: Numbers, after: Numbers) -> int:
 def _equal_runs(
     before: list[int], after: list[int], old_start: int, new_start: int
 ) -> Iterator[tuple[int, int, int]]:
+    """Yield each stretch that both sequences share, as its two starts and its length."""
     if (
         len(before) * len(after) > _MOST_CELLS
         and Levenshtein.distance(before, after, score_cutoff=_MOST_DISTANCE) > _MOST_DISTANCE

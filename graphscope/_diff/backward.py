@@ -16,6 +16,7 @@ from graphscope._diff.wiring import compare_wiring
 
 
 def backward_edits(before: Nodes, after: Nodes, *, loose: bool, from_end: bool) -> Edits:
+    """Match two graphs and return their edits. `from_end` lines up loops by their last turn."""
     old, new = before.structure, after.structure
     if old is new or old == new:
         return Edits(before, after, np.arange(len(before), dtype=np.int32))
@@ -33,7 +34,7 @@ def backward_edits(before: Nodes, after: Nodes, *, loose: bool, from_end: bool) 
 
 
 def comes_first(one: Structure, other: Structure) -> bool:
-    """An order of structures, smaller first. Matching in it makes swapped sides mirror exactly."""
+    """Order two structures, smaller first, so that swapping a diff's sides mirrors it exactly."""
     pairs = zip(_sort_keys(one), _sort_keys(other), strict=True)
     return next((mine < theirs for mine, theirs in pairs if mine != theirs), True)
 
@@ -59,7 +60,7 @@ def _without_false_replacements(before: Graph, after: Graph, labels: Labels, mat
 
 
 def _downstream(graph: Graph, rows: Mask) -> Mask:
-    """These rows, and all that they feed."""
+    """Mask these rows, and all that they feed."""
     reached = rows.copy()
     for row in rows_where(~rows).tolist():
         reached[row] = any(reached[edge.source] for edge in graph.inputs(row))

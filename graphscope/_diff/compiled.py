@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphscope._data.column import Rows
-from graphscope._data.location import Location
 from graphscope._data.module_paths import lineage
 from graphscope._data.step import GraphBreak, Step
+from graphscope._diff.labels import line_text
 
 
 class Part(NamedTuple):
@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
 
 def parts(eager: Step, compiled: Step) -> list[Part]:
-    """The regions in order, and last what stayed eager. Leaves are in no part.
+    """List the regions in order, and last what stayed eager. Leaves are in no part.
 
     A node went into a region if one of its operations has that module and that source text.
     """
@@ -33,14 +33,14 @@ def parts(eager: Step, compiled: Step) -> list[Part]:
         labels, call = compiled.nodes.regions[row].operations.structure, compiled.nodes[row].stack
         for module, line in set(zip(labels.module.tolist(), labels.location.tolist(), strict=True)):
             # Inside torch's own modules there is no line but the call, which may read otherwise.
-            holders[plain_path(module, root), None if line in call else _text(line)].add(number)
+            holders[plain_path(module, root), None if line in call else line_text(line)].add(number)
     group_of = {number: frozenset([number]) for number in range(1, len(region_rows) + 1)}
     for numbers in holders.values():
         merged = frozenset().union(*map(group_of.__getitem__, numbers))
         group_of |= dict.fromkeys(merged, merged)
 
     labels, members = eager.nodes.structure, defaultdict(list)
-    modules, lines = labels.module.map(plain_path).tolist(), labels.location.map(_text).tolist()
+    modules, lines = labels.module.map(plain_path).tolist(), labels.location.map(line_text).tolist()
     for row in np.flatnonzero(~labels.is_leaf).tolist():
         found = holders.get((modules[row], lines[row])) or holders.get((modules[row], None))
         members[group_of[min(found)] if found else frozenset()].append(row)
@@ -80,10 +80,10 @@ def plain_path(module: str | None, root: str = "") -> str:
 
 def new_breaks(before: Step, after: Step) -> list[GraphBreak]:
     """List the breaks that only `after` has. They go by their text, as edits move lines."""
-    known = [_text(found.location) for found in before.graph_breaks]
+    known = [line_text(found.location) for found in before.graph_breaks]
     new = []
     for found in after.graph_breaks:
-        if (text := _text(found.location)) in known:
+        if (text := line_text(found.location)) in known:
             known.remove(text)
         else:
             new.append(found)
@@ -96,10 +96,6 @@ def _extra_root(eager: Step, compiled: Step) -> str:
     graphs = (region.operations.structure for region in compiled.nodes.regions.values())
     roots = {plain_path(m).partition(".")[0] for g in graphs for m in g.module.values if m}
     return roots.pop() if len(roots) == 1 and not roots & own else ""
-
-
-def _text(line: Location | None) -> object:
-    return line and (line.source or line.line)
 
 
 def _rows(rows: Iterable[int]) -> Rows:

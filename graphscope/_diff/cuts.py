@@ -36,13 +36,13 @@ class Cut:
 
 
 def cuts(edits: Edits) -> list[Cut]:
-    """The part that lost its gradients, and then the part that gained them, if there are such."""
+    """List the part that lost its gradients, and then the part that gained them, if any did."""
     found = () if edits.too_different else (_cut(edits, lost=True), _cut(edits, lost=False))
     return [cut for cut in found if len(cut.rows)]
 
 
 def uncut_rows(edits: Edits) -> tuple[Rows, Rows]:
-    """The removed rows and the added rows that no cut accounts for."""
+    """Return the removed rows and the added rows that no cut accounts for."""
     removed, added = edits.removed_rows, edits.added_rows
     for cut in cuts(edits):
         if cut.lost:
@@ -53,6 +53,7 @@ def uncut_rows(edits: Edits) -> tuple[Rows, Rows]:
 
 
 def _cut(edits: Edits, *, lost: bool) -> Cut:
+    """Collect the unmatched rows behind every input that has a gradient on one side only."""
     nodes, other = (edits.before, edits.after) if lost else (edits.after, edits.before)
     unmatched = edits.removed_rows if lost else edits.added_rows
     if not other and len(nodes.structure.edges):
@@ -94,6 +95,7 @@ def _fed_only_by(nodes: Nodes, part: set[int], unclaimed: set[int]) -> list[int]
 
 
 def _claim_ancestors(nodes: Nodes, start: int, unclaimed: set[int]) -> list[int]:
+    """Take a row and all that feeds it out of `unclaimed`, and return what was taken."""
     first_edge, sources = nodes.structure.first_edge.data, nodes.structure.edges.source.data
     claimed, pending = [], [start]
     while pending:

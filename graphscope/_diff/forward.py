@@ -27,6 +27,7 @@ class _Side(NamedTuple):
 
 
 def forward_edits(before: Nodes, after: Nodes, backward: Edits) -> Edits:
+    """Align two lists of operations. The graphs' edits tell which changes of order matter."""
     if before.structure == after.structure:
         return Edits(before, after, np.arange(len(before), dtype=np.int32))
     rewritten = np.union1d(rows_where(backward.differs("op")), backward.rewired_rows)
@@ -47,6 +48,7 @@ def forward_edits(before: Nodes, after: Nodes, backward: Edits) -> Edits:
 
 
 def _best_matching(old: _Side, new: _Side) -> tuple[Rows, Mask]:
+    """Return the matching with the fewest edits, and the rows that it finds reordered."""
     labels = Labels(old.operations, new.operations)
     length = len(new.operations)
 
@@ -63,6 +65,7 @@ def _best_matching(old: _Side, new: _Side) -> tuple[Rows, Mask]:
 
 
 def _candidates(labels: Labels) -> Iterator[Rows]:
+    """Yield alignments by ever coarser labels, each with and without moved operations."""
     for codes in labels.finest_first():
         aligned = align(*codes)
         yield _with_gaps_filled(aligned, aligned, labels)
@@ -121,6 +124,7 @@ def _out_of_order(partners: Rows) -> Mask:
 
 
 def _differences(old: _Side, new: _Side, labels: Labels, matches: Rows) -> dict[str, Mask]:
+    """Mask for each field the rows that differ, less the strides that follow from a shape."""
     found = labels.differences(matches)
     if "strides" in found:  # Another shape brings other strides, even in the same layout.
         relaid = differing(shared_codes(old.layouts, new.layouts), matches)

@@ -48,12 +48,13 @@ class GlobalEdit:
 
 
 def global_edits(edits: Edits) -> list[GlobalEdit]:
+    """Find the changes of size, dtype and layout that reach more than one node."""
     found = (_size_edit(edits), _dtype_edit(edits), _layout_edit(edits))
     return [edit for edit in found if edit and len(edit.rows) + edit.extras > 1]
 
 
 def local_differences(edits: Edits) -> dict[str, Mask]:
-    """`edits.differences`, less all that a global edit accounts for."""
+    """Return `edits.differences`, less all that a global edit accounts for."""
     local = dict(edits.differences)
     for edit in global_edits(edits):
         for name in local.keys() & edit.explains.keys():
@@ -62,12 +63,12 @@ def local_differences(edits: Edits) -> dict[str, Mask]:
 
 
 def local_changes(edits: Edits) -> Rows:
-    """The changed rows before that no global edit accounts for."""
+    """Return the changed rows before that no global edit accounts for."""
     return rows_where(np.any([*local_differences(edits).values()], axis=0))
 
 
 def starts_at_input(edits: Edits, edit: GlobalEdit) -> bool:
-    """Whether only parameters, as they are or transposed or cast, feed the edit's first node."""
+    """Say whether only parameters, plain, transposed or cast, feed the edit's first node."""
     structure, pending = edits.before.structure, [int(edit.rows[0])]
     for _ in range(3):
         spans = (slice(*structure.first_edge[row : row + 2]) for row in pending)
@@ -98,7 +99,7 @@ def _size_edit(edits: Edits) -> GlobalEdit | None:
 
 
 def _sizes(old: Shapes | None, new: Shapes | None) -> list[tuple[int, int]] | None:
-    """The dimensions that differ, if there are as many on both sides."""
+    """Pair the dimensions that differ, if there are as many on both sides."""
     if old is None or new is None or [len(s or ()) for s in old] != [len(s or ()) for s in new]:
         return None
     sides = ([size for shape in shapes for size in shape or ()] for shapes in (old, new))
@@ -106,13 +107,13 @@ def _sizes(old: Shapes | None, new: Shapes | None) -> list[tuple[int, int]] | No
 
 
 def _plainness(node: Node) -> tuple[bool, int, int]:
-    """Sizes are as the user wrote them in parameters, and before they are merged or pooled."""
+    """Rank a node by how likely its sizes are the user's own: parameters, then unmerged ones."""
     rank = max(len(shape or ()) for shape in node.shapes or [()])
     return node.op != LEAF, -rank, node.index
 
 
 def _causes(pairs: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    """The changes of size of which the others are products, each as the first pair spells it."""
+    """Pick the changes of size of which the others are products, as first spelled."""
     spellings = {_ratio(pair): pair for pair in reversed(pairs)}
     ratios = [Fraction(1)]
     for ratio in map(_ratio, sorted(pairs, key=sum)):
@@ -123,13 +124,13 @@ def _causes(pairs: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
 
 
 def _ratio(pair: tuple[int, int]) -> Fraction:
-    """A size of 0 counts as a half, so that it differs from 1."""
+    """Return the factor by which a size changed. 0 counts as a half, so that it differs from 1."""
     old, new = pair
     return Fraction(2 * new or 1, 2 * old or 1)
 
 
 def _follows(sizes: set[tuple[int, int]]) -> Callable[[Node, Node], bool]:
-    """A test for arguments that only spell out the sizes that changed, as those of `view` do."""
+    """Make a test for arguments that only spell out changed sizes, as those of `view` do."""
 
     def test(before: Node, after: Node) -> bool:
         old, new = before.arguments or "", after.arguments or ""
@@ -161,7 +162,7 @@ def _dtype_edit(edits: Edits) -> GlobalEdit | None:
 
 
 def _are_cause(nodes: Nodes, casts: Rows, first_changed: int) -> bool:
-    """A cast or two of activations, where the change begins, are the user's and deserve a hunk."""
+    """Say whether a few casts of activations begin the change, and so are the user's own edit."""
     if not 0 < len(casts) <= _FEW or casts[0] > first_changed:
         return False
     edges = nodes.structure.edges
@@ -188,7 +189,7 @@ def _added_and_removed(edits: Edits, ops: frozenset[str]) -> tuple[Rows, Rows]:
 
 
 def _passing(edits: Edits, among: Mask, test: Callable[[Node, Node], object]) -> Mask:
-    """Which of some matched rows pass a test of the node before and the node after."""
+    """Mask those of some matched rows that pass a test of the node before and the node after."""
     passed = np.zeros_like(among)
     for before, after, rows in _distinct(edits, among):
         passed[rows] = bool(test(before, after))
@@ -196,7 +197,7 @@ def _passing(edits: Edits, among: Mask, test: Callable[[Node, Node], object]) ->
 
 
 def _distinct(edits: Edits, among: Mask) -> Iterable[tuple[Node, Node, Rows]]:
-    """One pair of nodes for each distinct way in which rows changed, with all those rows."""
+    """Yield one pair of nodes for each distinct way in which rows changed, with all those rows."""
     rows = rows_where(among)
     sides = (edits.before.structure, rows), (edits.after.structure, edits.matches[rows])
     fields = "op", "shapes", "strides", "dtype", "arguments"

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from graphscope._data.column import Column, Mask, Rows
 from graphscope._data.edits import rows_where
+from graphscope._data.location import Location
 from graphscope._data.module_paths import lineage, unnumbered
-from graphscope._data.ops import LEAF
 from graphscope._data.structure import Structure
 
 Numbers = NDArray[np.int64]
@@ -27,7 +27,7 @@ class Codes(NamedTuple):
 
 
 class Labels:
-    """`fields` can be edits. `names` and `lines` only ever help to tell alike nodes apart."""
+    """The labels of both sides as codes. `fields` can be edits; names and lines only break ties."""
 
     def __init__(self, before: Structure, after: Structure) -> None:
         self._before, self._after = before, after
@@ -60,15 +60,13 @@ class Labels:
 
     @cached_property
     def lines(self) -> Codes:
-        """By their text, which stays the same when a line moves or a function is copied."""
-        before, after = (
-            side.location.map(lambda place: place and (place.source or place))
-            for side in (self._before, self._after)
+        """Equal for rows whose lines read the same."""
+        return _common_codes(
+            self._before.location.map(line_text), self._after.location.map(line_text)
         )
-        return _common_codes(before, after)
 
     def strays(self, before: Rows | int, after: Rows | int) -> Mask:
-        """Which pairs of rows have different homes, or are in layers unlike in name and size."""
+        """Mask the pairs of rows with different homes, or in layers unlike in name and size."""
         paths, sizes = self._layers
         old, new = sizes.before[before], sizes.after[after]
         unlike = (old != new) & (old != UNKNOWN) & (new != UNKNOWN)
@@ -77,12 +75,12 @@ class Labels:
         return strays
 
     def finest_first(self) -> list[Codes]:
-        """Ever fewer things that two rows must share to count as the same."""
+        """List codes that ask ever less of two rows to count them as the same."""
         named = combined(self.op, self.names)
         return [combined(self.exact, self.names, self.lines), named, self.exact, self.op]
 
     def differences(self, matches: Rows) -> dict[str, Mask]:
-        """For each field, the rows before that differ in it from their match."""
+        """Mask for each field the rows before that differ in it from their match."""
         found = {name: differing(codes, matches) for name, codes in self.fields.items()}
         if "arguments" in found:  # Those of two different ops cannot be compared.
             found["arguments"] &= ~found["op"]
@@ -95,7 +93,7 @@ class Labels:
         return paths, shared_codes(*map(_parameter_shapes, sides))
 
     def _where_known(self, codes: Codes) -> Codes:
-        """Unknown for all rows of an op if it is for some, since the unknown equals anything."""
+        """Blank a field for all rows of an op if some lack it, as the unknown equals anything."""
         sides = list(zip(self.op, codes, strict=True))
         vague = np.zeros(len(self._before.op.values) + len(self._after.op.values), bool)
         for ops, side in sides:
@@ -103,8 +101,13 @@ class Labels:
         return Codes(*(np.where(vague[ops], UNKNOWN, side) for ops, side in sides))
 
 
+def line_text(line: Location | None) -> str | None:
+    """Return what a line is matched by: its text, which stays the same when the line moves."""
+    return (line.source or str(line)) if line else None
+
+
 def differing(codes: Codes, matches: Rows) -> Mask:
-    """Which rows before have another code than their match. What is unknown never differs."""
+    """Mask the rows before with another code than their match. What is unknown never differs."""
     rows = rows_where(matches >= 0)
     old, new = codes.before[rows], codes.after[matches[rows]]
     mask = np.zeros(len(matches), bool)
@@ -113,18 +116,20 @@ def differing(codes: Codes, matches: Rows) -> Mask:
 
 
 def shared_codes(before: Column[Hashable], after: Column[Hashable]) -> Codes:
+    """Number the values of two columns so that equal values have equal codes."""
     table = {value: code for code, value in enumerate((*before.values, *after.values))}
     table[None] = UNKNOWN
     return Codes(_looked_up(before, table), _looked_up(after, table))
 
 
 def combined(*parts: Codes) -> Codes:
+    """Hash several codes into one, on each side."""
     before, after = zip(*parts, strict=True)
     return Codes(mixed(*before), mixed(*after))
 
 
 def mixed(first: Numbers | Rows, *rest: Numbers | Rows) -> Numbers:
-    """A hash of each row of some columns."""
+    """Hash each row of some columns."""
     hashes = np.zeros(len(first), np.int64)
     for column in (first, *rest):
         hashes += column + 2
@@ -134,14 +139,14 @@ def mixed(first: Numbers | Rows, *rest: Numbers | Rows) -> Numbers:
 
 
 def in_common(codes: Codes) -> int:
-    """How many rows can be paired with a row of the same code."""
+    """Count the rows that can be paired with a row of the same code."""
     (old, old_counts), (new, new_counts) = (np.unique(side, return_counts=True) for side in codes)
     _, in_old, in_new = np.intersect1d(old, new, assume_unique=True, return_indices=True)
     return int(np.minimum(old_counts[in_old], new_counts[in_new]).sum())
 
 
 def _parameter_shapes(structure: Structure) -> Column[frozenset[Hashable] | None]:
-    """For each row, the shapes of the parameters that its own module has in the graph."""
+    """Give each row the shapes of the parameters that its own module has in the graph."""
     shapes: dict[str | None, frozenset[Hashable]] = {}
     for row in rows_where(structure.parameter.where(bool)).tolist():
         path = structure.module[row]
@@ -164,15 +169,15 @@ def _shared_modules(before: Structure, after: Structure, spelled: Callable[[str]
 
 
 def _module_paths(structure: Structure) -> set[str]:
-    """Empty if only leaves have modules, as in a snapshot."""
+    """Return the paths of all modules, or none if only leaves have any, as in a snapshot."""
     modules = structure.module
-    if not modules.where(bool)[structure.op.where(LEAF.__ne__)].any():
+    if not modules.where(bool)[~structure.is_leaf].any():
         return set()
     return {parent for path in modules.values for parent in lineage(path or "")}
 
 
 def _common_codes(before: Column[Hashable], after: Column[Hashable]) -> Codes:
-    """A value that only one side has says nothing: it may just have been renamed."""
+    """Number only the values that both sides have: any other may just have been renamed."""
     common = set(after.values)
     table = {value: code for code, value in enumerate(before.values) if value in common}
     return Codes(_looked_up(before, table), _looked_up(after, table))

@@ -51,7 +51,7 @@ class _Attempt(NamedTuple):
 
 
 def best_matching(before: Graph, after: Graph, labels: Labels, *, from_end: bool) -> Rows:
-    """For each row before, its row after, or -1. `from_end` lines up loops by their last turn."""
+    """Return each row's match, or -1. `from_end` lines up loops by their last turn."""
     search = _Search(before, after, labels, from_end)
     for matches in search.candidates():
         search.consider(matches)
@@ -75,6 +75,7 @@ class _Search:
         return self.best.cost <= self.least_cost and (not self.best.strays or self.best.cost <= 1)
 
     def candidates(self) -> Iterator[Rows]:
+        """Yield matchings by each method in turn. Later ones build on the best so far."""
         orders = self._by_order()
         yield next(orders)
         if self._same_ops:
@@ -92,6 +93,7 @@ class _Search:
             yield from self._repairs()
 
     def consider(self, matches: Rows) -> None:
+        """Score a matching, and keep it if it is the best or the cheapest so far."""
         if self.best.cost < np.inf and np.array_equal(matches, self.best.matches):
             return
         differences = self._labels.differences(matches)
@@ -139,7 +141,7 @@ class _Search:
         yield grown(self._before, self._after, matches, Rules(roles, [labels.exact, labels.names]))
 
     def _roles(self, labels: Codes) -> Codes | None:
-        """The hashes that make up a fingerprint, if both sides have the same ones."""
+        """Return the hashes that make up a fingerprint, if both sides have the same ones."""
         if in_common(labels) < len(self._before):
             return None
         roles = Codes(*map(node_hashes, (self._before.structure, self._after.structure), labels))

@@ -11,7 +11,7 @@ FEW = 24
 
 
 def plainly_unrelated(before: Graph, after: Graph) -> bool:
-    """Whether counting ops, and pairs of neighbouring ops, is enough to tell."""
+    """Say whether counting ops, and pairs of neighbouring ops, shows two graphs to be unrelated."""
     if len(before) + len(after) <= FEW:
         return False
     ops = Codes(before.ops[~before.is_leaf], after.ops[~after.is_leaf])
@@ -19,7 +19,7 @@ def plainly_unrelated(before: Graph, after: Graph) -> bool:
 
 
 def share_too_little(before: Graph, after: Graph, matches: Rows, rewired: int) -> bool:
-    """Whether even the best matching keeps little, or holds together only by rewiring."""
+    """Say whether even the best matching keeps little, or holds together only by rewiring."""
     if len(before) + len(after) <= FEW:
         return False
     matched = np.count_nonzero(matches >= 0)
@@ -36,7 +36,7 @@ def share_too_little(before: Graph, after: Graph, matches: Rows, rewired: int) -
 
 
 def share(codes: Codes) -> float:
-    """How much of the shorter side has an equal on the other."""
+    """Return the share of the shorter side that has an equal on the other."""
     fewer = min(map(len, codes))
     return in_common(codes) / fewer if fewer else 1.0
 

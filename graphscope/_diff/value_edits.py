@@ -11,6 +11,7 @@ from graphscope._diff.hunks import Hunk
 
 
 def with_divergence(diff: Diff, divergence: Divergence) -> Diff:
+    """Attach a divergence to a diff, and count the edits that come before and after it."""
     diff = replace(diff, divergence=divergence)
     edits, row = diff.backward, parting_row(diff)
     harmless = unchecked = 0
@@ -43,7 +44,7 @@ def parting_row(diff: Diff) -> int | None:
 
 
 def changes_values(hunk: Hunk, divergence: Divergence | None) -> bool:
-    """Whether it has an edit on the line, of either side, at which the values part."""
+    """Say whether a hunk has an edit on the line, of either side, at which the values part."""
     if divergence is None or not divergence.found or divergence.phase == "update":
         return False
     blamed = {False: divergence.locations[:1], True: [divergence.before]}
@@ -58,7 +59,7 @@ def changes_values(hunk: Hunk, divergence: Divergence | None) -> bool:
 
 
 def _places_of_other_edits(edits: Edits, divergence: Divergence) -> Rows:
-    """As rows after. A removed node stands at the last match before it."""
+    """Return the rows after of edits off the blamed line. A removal goes by the last match."""
     kept = edits.matches[np.append(edits.changed_rows, edits.rewired_rows)]
     after, removed = np.append(edits.added_rows, kept), edits.removed_rows
     ours = edits.after.structure.location.where(lambda place: place in divergence.locations[:1])

@@ -25,7 +25,7 @@ class WholeModules:
 
 
 def whole_modules(edits: Edits) -> list[WholeModules]:
-    """Those that are removed, and then those that are added, if there are such."""
+    """List the large modules that are removed, and then those that are added."""
     if edits.count < _LEAST_NODES or edits.too_different:
         return []
     removed, added = uncut_rows(edits)
@@ -53,7 +53,7 @@ def _among(unmatched: Rows, nodes: Nodes, other: Nodes, *, added: bool) -> Whole
 
 
 def _sizes(nodes: Nodes, rows: Rows | slice = slice(None)) -> Counter[str]:
-    """How many of these rows each module holds, with those of its children."""
+    """Count how many of these rows each module holds, with those of its children."""
     modules = nodes.structure.module
     sizes: Counter[str] = Counter()
     for path, count in zip(modules.values, np.bincount(modules.codes[rows]).tolist(), strict=False):

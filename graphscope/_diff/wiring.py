@@ -31,6 +31,7 @@ class Wiring(NamedTuple):
 
 
 def compare_wiring(before: Graph, after: Graph, matches: Rows) -> Wiring:
+    """Find the inputs of matched nodes that moved, and those with a gradient on one side only."""
     sides = _sides(before, after, matches)
     wiring = Wiring({}, {})
     for row in rows_where(inputs_differ(before, after, matches)).tolist():
@@ -46,7 +47,7 @@ def compare_wiring(before: Graph, after: Graph, matches: Rows) -> Wiring:
 
 
 def inputs_differ(before: Graph, after: Graph, matches: Rows) -> Mask:
-    """The matched rows before whose inputs are not exactly those of their match."""
+    """Mask the matched rows before whose inputs are not exactly those of their match."""
     old = before.summed(before.edges.target, matches[before.edges.source])
     new = after.summed(after.edges.target, after.edges.source)
     differs: Mask = (matches >= 0) & (old != np.append(new, 0)[matches])
@@ -95,6 +96,7 @@ def _output_counts(graph: Graph) -> Rows:
 
 
 def _moves(before: _Side, after: _Side, row: int, partner: int) -> Iterator[Move]:
+    """Yield the inputs of a matched pair that differ: by slot, unless slots mean nothing there."""
     old, new = before.graph.inputs(row), after.graph.inputs(partner)
     op, other_op = before.graph.structure.op[row], after.graph.structure.op[partner]
     unordered = before.graph.unordered[row] or after.graph.unordered[partner]
@@ -144,6 +146,7 @@ def _by_value(side: _Side, edges: list[Input]) -> tuple[dict[_Value, list[Input]
 
 
 def _take_behind(side: _Side, edge: Input, waiting: dict[_Value, list[Input]]) -> bool:
+    """Use up a waiting input that reaches `edge` through unmatched nodes, and say if one did."""
     for value in side.values_behind(edge) if waiting else ():
         if value is None or value in waiting:
             _take(waiting, value or next(iter(waiting)))

@@ -76,11 +76,11 @@ class Summary(Result):
 
 
 def titled(title: str, shown: int, count: int) -> str:
-    """The title of a table that has room for only some of its rows."""
+    """Title a table, saying so if it has room for only some of its rows."""
     return f"{title} ({shown} of {count:,})" if count > shown else title
 
 
 def set_code(sentence: str, words: Callable[[str], str], code: Callable[[str], str]) -> str:
-    """A sentence with each part set by its function. Code is what stands between backticks."""
+    """Set each part of a sentence by its function. Code is what stands between backticks."""
     parts = enumerate(_CODE.split(sentence))
     return "".join(code(part) if number % 2 else words(part) for number, part in parts)

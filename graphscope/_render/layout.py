@@ -19,7 +19,7 @@ class GraphvizError(RuntimeError):
 
 
 def lay_out(source: str, file_format: str) -> bytes:
-    """DOT source drawn as "svg", "png", "pdf" or "json". Its `layout` attribute is obeyed."""
+    """Draw DOT source as "svg", "png", "pdf" or "json". Its `layout` attribute is obeyed."""
     failures = []
     for name, draw in (("dot", _with_program), ("pygraphviz", _with_library)):
         try:
@@ -50,6 +50,8 @@ def _draw(source: str, file_format: str) -> bytes:
     import pygraphviz
 
     graph = pygraphviz.AGraph(string=source)
+    # `draw` counts the nodes only to print a warning about more than 1,000.
+    graph.number_of_nodes = lambda: 0
     try:
         return bytes(graph.draw(format=file_format, prog="dot"))
     finally:

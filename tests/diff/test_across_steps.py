@@ -128,3 +128,18 @@ def test_dropped_steps_that_alternate_are_counted_but_not_placed(monkeypatch):
 def test_graphs_too_many_to_keep_are_counted(monkeypatch):
     keep_few_steps(monkeypatch)
     assert "26 more steps differ in at least" in report(30, longer_each_step)
+
+
+@pytest.mark.parametrize("until", [6, 3])
+def test_graphs_that_take_turns_in_every_iteration_are_no_change(until):
+    forger, judge = nn.Linear(4, 4), nn.Linear(4, 1)
+    optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in (judge, forger)]
+    with gs.record() as recording:
+        for number, noise in enumerate(torch.utils.data.DataLoader(torch.ones(6, 4))):
+            judge(forger(noise).detach()).backward()
+            optimizers[0].step()
+            if number < until:
+                judge(forger(noise)).backward()
+                optimizers[1].step()
+    assert ("Every iteration has steps with 2 graphs" in str(recording)) == (until == 6)
+    assert ("receives gradients" in str(recording)) == (until == 3)

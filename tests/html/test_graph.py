@@ -246,3 +246,11 @@ def test_nothing_collides_however_far_the_graph_is_opened(show):
         )
         assert page.evaluate(COLLISIONS) == []
     assert page.locator(".box.open").count() > 15
+
+
+def test_zooming_keeps_the_selection_in_sight(show):
+    page = show(net())
+    search(page, "head.weight")
+    for _ in range(6):
+        page.click("#zoom-in")
+    assert in_sight(page, ".box.selected .title")

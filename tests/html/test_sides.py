@@ -2,6 +2,7 @@
 
 import linecache
 import runpy
+from functools import partial
 
 import pytest
 import torch
@@ -17,15 +18,20 @@ LONGER = ["x = x * 2", "x = x.sin()", "scale = 1", *PLAIN[1:]]
 def edited(request, tmp_path):
     """Records two versions of model.py, and gives their diff."""
 
-    def version(folder, lines):
+    def version(folder, lines, **options):
         path = tmp_path / folder / "model.py"
         path.parent.mkdir(exist_ok=True)
         path.write_text("\n    ".join(["def forward(x):", *lines, "return x.sum()\n"]))
         linecache.checkcache(str(path))
         forward = runpy.run_path(str(path))["forward"]
-        return recorded(None, lambda: forward(torch.ones(3, requires_grad=True)))
+        return recorded(None, lambda: forward(torch.ones(3, requires_grad=True)), **options)
 
-    return lambda *sides: gs.diff(*map(version, request.param, sides), names=("old", "new"))
+    def diff(*sides, **options):
+        return gs.diff(
+            *map(partial(version, **options), request.param, sides), names=("old", "new")
+        )
+
+    return diff
 
 
 def chosen(page):
@@ -73,3 +79,9 @@ def test_a_redacted_diff_sets_each_line_beside_the_one_with_its_nodes(show, edit
         "rows => rows.map(row => [0, 1].map(n => +row.querySelector(`.side-${n}`)?.textContent||0))"
     )
     assert rows == [[2, 2], [0, 3], [3, 5], [4, 6], [5, 7], [6, 8]]
+
+
+def test_lines_that_only_moved_are_no_change_of_memory(edited):
+    text = str(edited(PLAIN, ["scale = 1", *PLAIN], memory=True))
+    assert "on both sides" in text
+    assert "Changes at the peak" not in text

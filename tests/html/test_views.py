@@ -20,6 +20,7 @@ from tests.html.support import (
     style,
     two_edits,
 )
+from tests.pictures.support import contrast
 
 
 def source_rows(page, text):
@@ -219,3 +220,23 @@ def test_the_page_fits_a_laptop(show, width):
     page.set_viewport_size({"width": width, "height": 768})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert in_sight(page, "#inspector h3")
+
+
+@pytest.mark.usefixtures("chromium_only")
+def test_the_hottest_box_is_legible_in_the_dark_theme(show):
+    page = show(net())
+    page.click("#theme")
+    fill, *inks = page.locator(".box.selected").evaluate("""box => {
+        const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+        const hex = color => {
+            pen.fillStyle = color;
+            pen.fillRect(0, 0, 1, 1);
+            const bytes = [...pen.getImageData(0, 0, 1, 1).data.slice(0, 3)];
+            return "#" + bytes.map(byte => byte.toString(16).padStart(2, "0")).join("");
+        };
+        const fills = [box.firstChild, box].map(part => getComputedStyle(part).backgroundColor);
+        const texts = [...box.querySelectorAll(".title, .detail, .figure")];
+        const fill = fills.find(color => color !== "rgba(0, 0, 0, 0)");
+        return [fill, ...texts.map(text => getComputedStyle(text).color)].map(hex);
+    }""")
+    assert min(contrast(ink, fill) for ink in inks) >= 4.5

@@ -65,3 +65,14 @@ def _box(group):
 
 def _text(element):
     return " ".join(" ".join(text.text or "" for text in element.iter(f"{SVG}text")).split())
+
+
+def luminance(color):
+    channels = [byte / 255 for byte in bytes.fromhex(color[1:])]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+def contrast(first, second):
+    dark, light = sorted([luminance(first), luminance(second)])
+    return (light + 0.05) / (dark + 0.05)

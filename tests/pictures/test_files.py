@@ -9,8 +9,9 @@ from torch import nn
 
 from graphscope._data.location import Location
 from graphscope._render.drawing import palette
+from graphscope._render.layout import lay_out
 from graphscope._render.view import Mark
-from tests.pictures.support import SVG, Drawing, blocks, step_through
+from tests.pictures.support import SVG, Drawing, blocks, contrast, step_through
 
 AWKWARD = ['<b>&amp;"</b>', r"a\N\G\n\l", "end\\", "{x|y} 'z' ]]>", "名前 é", 'q\\"']
 needs_a_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
@@ -90,17 +91,6 @@ def test_control_characters_are_spelled_out():
     assert Drawing(step_through(model)).box(r"bell\x07\n")
 
 
-def luminance(color):
-    channels = [byte / 255 for byte in bytes.fromhex(color[1:])]
-    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
-
-
-def contrast(first, second):
-    dark, light = sorted([luminance(first), luminance(second)])
-    return (light + 0.05) / (dark + 0.05)
-
-
 def test_text_is_legible_on_every_box(gpt2_diff, gpt2_step):
     for box in Drawing(gpt2_diff).boxes + Drawing(gpt2_step).boxes:
         assert min(contrast(ink, box.fill) for ink in box.inks) >= 4.5
@@ -114,3 +104,8 @@ def test_edits_differ_from_heat_without_any_hue(gpt2_diff):
 
 def test_the_ground_is_opaque_so_that_a_dark_page_changes_nothing(gpt2_diff):
     assert Drawing(gpt2_diff).root.find(f".//{SVG}polygon").get("fill") == "#ffffff"
+
+
+def test_a_very_large_picture_is_drawn_without_a_warning(capfd):
+    lay_out("digraph {" + " ".join(map(str, range(1100))) + "}", "svg")
+    assert capfd.readouterr().err == ""

@@ -107,3 +107,9 @@ def test_redaction_covers_stacks_and_keeps_the_package(recording, tmp_path):
     assert (inner.package, caller.file) == ("adapters", "test_packages.py")
     assert {line.source for line in stack} == {None}
     assert [line.line for line in stack] == [line.line for line in recording.findings[0].stack]
+
+
+def test_the_source_view_holds_the_users_line_behind_a_package(recording, tmp_path):
+    page = BeautifulSoup(recording.save(tmp_path / "a.html").read_text("utf-8"), "html.parser")
+    linked = {cell.text.split()[0] for cell in page.select("#source [data-line]")}
+    assert {"frozen", "first", "second"} <= linked

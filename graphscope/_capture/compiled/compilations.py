@@ -112,7 +112,7 @@ class Compilations(Probe):
             self._is_readable = False
 
     def _read(self, *, is_ours: bool = True) -> None:
-        """`is_ours` is false for what was compiled while nothing was being recorded."""
+        """Take in Dynamo's new entries. `is_ours` is false for those made while not recording."""
         # It may be half imported, if this is a thread beside the one that imports it.
         if not hasattr(sys.modules.get("torch._dynamo"), "reset"):
             return
@@ -127,6 +127,7 @@ class Compilations(Probe):
                 self._add_compilation(metrics, is_ours)
 
     def _new(self, name: str, entries: Sequence[Any]) -> Sequence[Any]:
+        """Return the entries of one of Dynamo's lists that were added since the last look."""
         first, latest = len(entries), self._latest.get(name)
         while first and entries[first - 1] is not latest:
             first -= 1
@@ -166,6 +167,7 @@ class Compilations(Probe):
             self._coming.setdefault(found.location, found)
 
     def _hand_over(self) -> None:
+        """Give the breaks seen so far to the current step."""
         if self._draft and self._coming:
             seen = self._draft.of(_Seen)
             seen |= self._coming | seen
@@ -173,7 +175,7 @@ class Compilations(Probe):
 
 
 def _reason(message: str) -> str:
-    """Torch's headline, and the name that its explanation is about."""
+    """Shorten a break's message to torch's headline and the name that it is about."""
     headline, _, rest = message.strip().partition("\n")
     headline = _TERSE.get(headline.partition(" ")[0], headline).rstrip(".")
     subject = re.match(r"\s*Explanation: [^`\n(]*(`[^`\n]+`)", rest)
@@ -183,7 +185,7 @@ def _reason(message: str) -> str:
 
 
 def _cause(message: str) -> str:
-    """The guard that failed, without the number of its compilation or the source that follows."""
+    """Shorten a recompilation's message to the guard that failed."""
     guard = re.sub(r"^\S*\d+/\d+: ", "", message.strip().partition("\n")[0])
     if guard.startswith("___check_torch_function_mode_stack"):
         return "the function modes changed, as they do when a recording begins or ends"

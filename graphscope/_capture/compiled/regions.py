@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -70,6 +69,8 @@ class _Placed:
 
 @dataclass(eq=False)
 class _Compiled:
+    """A traced graph, the places where it ran, and the rows that make what it saves."""
+
     graph: Traced
     placings: dict[object, _Placed] = field(default_factory=dict)
     makers: list[int | None] | None = None
@@ -77,7 +78,7 @@ class _Compiled:
 
 @dataclass
 class _Call:
-    """It is kept on the region's node, and holds no tensor."""
+    """One call of a region. It is kept on the region's node, and holds no tensor."""
 
     compiled: _Compiled
     placed: _Placed
@@ -87,7 +88,7 @@ class _Call:
 
 
 class _Found(dict[int, tuple[_Placed, _Saved]]):
-    """By row of a step."""
+    """The regions of a step, by row."""
 
 
 class CompiledRegions(Probe):
@@ -113,9 +114,9 @@ class CompiledRegions(Probe):
             if placed.is_new and len(tensors) == compiled.graph.input_count:
                 placed.is_new = False
                 self._uses += (
-                    (TensorRef(tensors[~source]), placed.locations[row])
-                    for row, _, source in _wires(compiled.graph)
-                    if source < 0 and isinstance(tensors[~source], nn.Parameter)
+                    (TensorRef(tensors[number]), placed.locations[row])
+                    for number, row in compiled.graph.readers
+                    if isinstance(tensors[number], nn.Parameter)
                 )
             storages = WeakSet(t.untyped_storage() for t in inputs)
             cut = [_leaves_behind(tensors[n] for n in cut.inputs) for cut in compiled.graph.cuts]
@@ -141,7 +142,7 @@ class CompiledRegions(Probe):
                 graph.modules[row] = call.placed.module or graph.modules[row]
                 graph.locations[row] = call.placed.caller or graph.locations[row]
         if any(call.placed.graph.idle_inputs for call in calls.values()):
-            _find_idle_leaves(run, {position: call.placed for position, call in calls.items()})
+            _find_idle_leaves(run, calls)
             _find_cuts(run, calls.values())
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
@@ -165,11 +166,16 @@ class CompiledRegions(Probe):
         return step
 
     def _placed(self, compiled: _Compiled, frame: FrameType) -> _Placed:
-        """One graph serves every module of a class, so its variables are looked up at each call."""
+        """Name a graph's modules and lines for this call. One graph serves a whole class."""
         while not is_rewritten(frame.f_code):
             frame = frame.f_back  # type: ignore[assignment]
         graph, lines = compiled.graph, self.context.lines
-        roots = {v: self._name(_variable(frame, *v)) for v in graph.variables}
+        roots = {
+            (scope, name): self._name(
+                local_variable(frame, name) if scope == "L" else frame.f_globals.get(name)
+            )
+            for scope, name in graph.variables
+        }
         own, outer = self._name(_running_module(frame)), lines.of(_caller(frame))
         key = (*roots.values(), own, outer and outer.stack)
         if key not in compiled.placings:
@@ -202,6 +208,7 @@ class CompiledRegions(Probe):
     def _found(
         self, module: TracedModule, roots: dict[tuple[str, str], ModuleName | None]
     ) -> ModuleName | None:
+        """Return the name of a traced module, going by the variables of the running call."""
         root = roots.get(module.variable) if module.variable else None
         part = root.module() if root else None
         for attribute in filter(None, module.path.split(".")):
@@ -212,6 +219,7 @@ class CompiledRegions(Probe):
         return known if known and known.type == module.type else None
 
     def _saved(self, node: AutogradNode, call: _Call, draft: StepDraft) -> _Saved:
+        """List the results that a region holds for backward, or return None if torch hides them."""
         compiled, found, seen = call.compiled, [], set(map(id, call.inputs))
         try:
             if compiled.makers is None:
@@ -230,7 +238,7 @@ class CompiledRegions(Probe):
 def entering(
     node: AutogradNode,
 ) -> tuple[list[torch.Tensor], ModuleName | None, list[Location | None]] | None:
-    """During `region_began`: the region's inputs, its module, and the lines of its operations."""
+    """During `region_began`, return the region's inputs, its module and its operations' lines."""
     if (call := getattr(node, _CALL, None)) is None or not call.placed.locations:
         return None
     return _inputs(running_graph()[1]), call.placed.module, call.placed.locations
@@ -241,7 +249,7 @@ def _inputs(frame: FrameType) -> list[torch.Tensor]:
 
 
 def running_graph() -> tuple[Any, FrameType]:
-    """The graph of the region that is being entered, and the frame that was given its inputs."""
+    """Return the graph of the region being entered, and the frame that was given its inputs."""
     frame: Any = sys._getframe(1)
     while frame.f_code.co_name != "_fn" or "eval_frame" not in frame.f_code.co_filename:
         frame = frame.f_back
@@ -249,18 +257,9 @@ def running_graph() -> tuple[Any, FrameType]:
     return local_variable(frame, "fn").zero_grad.__self__, frame
 
 
-@lru_cache(maxsize=1024)
-def _names_of_dynamos(names: tuple[str, ...]) -> bool:
-    return any(name.startswith(("__compiled_fn", "__resume_at")) for name in names)
-
-
 def is_rewritten(code: CodeType) -> bool:
-    """Whether it is Dynamo's version of a function, which calls a graph or has a break."""
-    return _names_of_dynamos(code.co_names)
-
-
-def _variable(frame: FrameType, scope: str, name: str) -> object:
-    return local_variable(frame, name) if scope == "L" else frame.f_globals.get(name)
+    """Say whether this is Dynamo's version of a function, which calls a graph or has a break."""
+    return "__compiled_fn" in (names := " ".join(code.co_names)) or "__resume_at" in names
 
 
 def _running_module(frame: FrameType | None) -> nn.Module | None:
@@ -270,7 +269,7 @@ def _running_module(frame: FrameType | None) -> nn.Module | None:
 
 
 def _caller(frame: FrameType) -> FrameType | None:
-    """After a break, the rest of a function runs as if its first part had called it."""
+    """Return the frame that called a function, past the parts of it that ran before breaks."""
     while frame.f_back and frame.f_code.co_name.startswith("torch_dynamo_resume_in_"):
         frame = frame.f_back
     return frame.f_back
@@ -284,33 +283,25 @@ def _storage(tensor: torch.Tensor) -> int:
     return id(tensor.untyped_storage())
 
 
-def _find_idle_leaves(run: Pass, regions: dict[int, _Placed]) -> None:
-    """A region's node has an edge to every input, even one that it passes no gradient to."""
-    edges, count = run.graph.edges, len(run.graph.nodes)
-    inputs: list[list[tuple[int, int]]] = [[] for _ in range(count)]
-    for source, target, slot in np.stack([edges.source, edges.target, edges.slot], 1).tolist():
-        inputs[target].append((slot, source))
-    graphs = {
-        position: placed.graph
-        for position, placed in regions.items()
-        if len(run.graph.nodes[position].next_functions) == placed.graph.input_count
+def _find_idle_leaves(run: Pass, calls: dict[int, _Call]) -> None:
+    """Note the leaves that no gradient reaches, though a region has an edge to each input."""
+    nodes, edges = run.graph.nodes, run.graph.edges
+    idle = {
+        (position, slot)
+        for position, call in calls.items()
+        if len(nodes[position].next_functions) == call.placed.graph.input_count
+        for slot in call.placed.graph.idle_inputs
     }
-
-    def upstream(starts: set[int]) -> set[int]:
-        found, pending = set(starts), list(starts)
-        while pending:
-            position = pending.pop()
-            idle = graphs[position].idle_inputs if position in graphs else ()
-            new = {source for slot, source in inputs[position] if slot not in idle} - found
-            found |= new
-            pending += new
-        return found
-
-    roots = set(map(run.graph.nodes.index, root_nodes(run.roots)))
-    run.draft.of(InsideRegions).idle_leaves = run.leaves.keys() - upstream(roots)
+    reached = set(map(nodes.index, root_nodes(run.roots)))
+    # Edges are sorted by target, and a source stands before its target.
+    for source, target, slot in np.c_[edges.source, edges.target, edges.slot][::-1].tolist():
+        if target in reached and (target, slot) not in idle:
+            reached.add(source)
+    run.draft.of(InsideRegions).idle_leaves = run.leaves.keys() - reached
 
 
 def _find_cuts(run: Pass, calls: Iterable[_Call]) -> None:
+    """Note each cut inside a region that leaves some leaves without any gradient."""
     inside = run.draft.of(InsideRegions)
     reached = {
         id(leaf) for position, leaf in run.leaves.items() if position not in inside.idle_leaves
@@ -323,6 +314,7 @@ def _find_cuts(run: Pass, calls: Iterable[_Call]) -> None:
 
 
 def _leaves_behind(tensors: Iterable[torch.Tensor]) -> list[TensorRef]:
+    """List the leaves that some tensors were computed from."""
     live = [(tensor, torch_private.history(tensor)) for tensor in tensors if tensor.requires_grad]
     pending: list[AutogradNode] = [node for _, node in live if node]
     leaves = [
@@ -342,14 +334,14 @@ def _leaves_behind(tensors: Iterable[torch.Tensor]) -> list[TensorRef]:
 
 
 def _region(placed: _Placed, held: _Saved) -> Region:
-    """Steps that repeat share one."""
+    """Describe a region for a step. Steps that repeat share one description."""
     paths = {name: name.path for name in (placed.module, *placed.types) if name}
     key = tuple(paths.values()), held
     if placed.latest is None or placed.latest[0] != key:
         graph = placed.graph
         placed.latest = key, Region(
             operations=_operations(placed, [paths[n] if n else None for n in placed.modules], held),
-            inputs=tuple((~source, row) for row, _, source in _wires(graph) if source < 0),
+            inputs=graph.readers,
             outputs=tuple(row for row in dict.fromkeys(graph.outputs) if row >= 0),
             module_types={paths[name]: kind for name, kind in placed.types.items()},
         )  # fmt: skip
@@ -357,26 +349,27 @@ def _region(placed: _Placed, held: _Saved) -> Region:
 
 
 def _operations(placed: _Placed, modules: list[str | None], held: _Saved) -> Nodes:
+    """Turn a region's operations into nodes, each with the tensors of its own that are saved."""
     operations = placed.graph.operations
     tensors: list[tuple[SavedTensor, ...]] = [()] * len(operations)
     saved_bytes = np.full(len(operations), np.nan if held is None else 0, float)
     for row, tensor, count in held or ():
         tensors[row] += (tensor,)
         saved_bytes[row] += count
-    wires = [(source, row, slot, 0) for row, slot, source in _wires(placed.graph) if source >= 0]
+    wires = [
+        (source, row, slot, 0)
+        for row, operation in enumerate(operations)
+        for slot, source in enumerate(operation.inputs)
+        if source >= 0
+    ]
+    labels: dict[str, Any] = {
+        name: Column.of([getattr(operation, name) for operation in operations])
+        for name in ("op", "shapes", "dtype", "arguments")
+    }
     structure = Structure.of(
-        Column.of([operation.op for operation in operations]),
-        Edges(*np.array(wires, np.int32).reshape(-1, 4).T),
+        edges=Edges(*np.array(wires, np.int32).reshape(-1, 4).T),
         module=Column.of(modules),
-        shapes=Column.of([operation.shapes for operation in operations]),
-        dtype=Column.of([operation.dtype for operation in operations]),
-        arguments=Column.of([operation.arguments for operation in operations]),
         saved=Column.of(tensors),
-        **line_columns(placed.locations),
+        **labels | line_columns(placed.locations),
     )
     return Nodes(structure, Measures.of(len(operations), saved_bytes=saved_bytes))
-
-
-def _wires(graph: Traced) -> Iterator[tuple[int, int, int]]:
-    for row, operation in enumerate(graph.operations):
-        yield from ((row, slot, source) for slot, source in enumerate(operation.inputs))

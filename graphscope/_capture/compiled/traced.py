@@ -6,7 +6,7 @@ the way into torch's cache. Dynamo traces anew in every process, whatever is cac
 
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -75,13 +75,20 @@ class Traced:
     cuts: list[TracedCut] = field(default_factory=list)
 
     @cached_property
+    def readers(self) -> tuple[tuple[int, int], ...]:
+        """Pairs of the number of a tensor input, and the row of an operation that reads it."""
+        rows = enumerate(self.operations)
+        return tuple((~source, row) for row, each in rows for source in each.inputs if source < 0)
+
+    @cached_property
     def variables(self) -> list[tuple[str, str]]:
-        """Those from which it reaches modules."""
+        """The variables through which the traced function reaches modules."""
         found = (module.variable for operation in self.operations for module in operation.modules)
         return list(filter(None, dict.fromkeys(found)))
 
 
 def read(graph: fx.GraphModule) -> Traced:
+    """Read a region's operations, and find the inputs that it gives no gradient."""
     traced = Traced()
     inputs: list[list[int]] = []
     for node in graph.graph.find_nodes(op="placeholder"):
@@ -94,7 +101,7 @@ def read(graph: fx.GraphModule) -> Traced:
 
 
 def traced_name(node: fx.Node) -> tuple[str, ...]:
-    """What Dynamo called an operation. The nodes that autograd derives from it remember that."""
+    """Return what Dynamo called an operation, which the nodes derived from it remember."""
     calls = node.meta.get("source_fn_stack") or node.meta.get("fwd_source_fn_stack") or ()
     return tuple(name for name, _ in calls)
 
@@ -130,7 +137,7 @@ def _add(
 
 
 def _body(graph: fx.GraphModule, node: fx.Node) -> fx.GraphModule | None:
-    """The graph that a call such as `checkpoint` runs on its other arguments."""
+    """Return the graph that a call such as `checkpoint` runs on its other arguments."""
     first = node.args[0] if node.args else None
     if not isinstance(first, fx.Node) or first.op != "get_attr":
         return None
@@ -178,17 +185,15 @@ def _module(key: str, source: str, kind: object) -> TracedModule:
 
 
 def _find_cuts(traced: Traced) -> None:
+    """Fill in the idle inputs, and the operations at which their history is dropped."""
     operations = traced.operations
-    live = set(traced.outputs)
+    live, used = set(traced.outputs), set(traced.outputs)
     for row, operation in reversed(list(enumerate(operations))):
         if operation.is_root or (row in live and operation.requires_grad):
             live.update(operation.inputs)
-    traced.idle_inputs = frozenset(n for n in range(traced.input_count) if ~n not in live)
-
-    used = set(traced.outputs)
-    for row, operation in reversed(list(enumerate(operations))):
         if row in used or operation.is_root:
             used.update(operation.inputs)
+    traced.idle_inputs = frozenset(n for n in range(traced.input_count) if ~n not in live)
     # For each value, the idle inputs that its history reaches.
     history = {~n: frozenset([n]) for n in traced.idle_inputs}
     for row, operation in enumerate(operations):
@@ -200,6 +205,7 @@ def _find_cuts(traced: Traced) -> None:
 
 
 def _way(operation: Operation) -> Way:
+    """Say how an operation drops its inputs' history."""
     ways: dict[str, Way] = {"detach": "detach", "_get_data_attr": "data", "tensor": "copy"}
     if operation.op in ways:
         return ways[operation.op]
@@ -219,7 +225,7 @@ def _writes(node: fx.Node) -> bool:
 
 
 def _value(node: Any) -> Any:
-    """The stand-in for a node's result, which holds no memory."""
+    """Return the stand-in for a node's result, which holds no memory."""
     return (
         node.meta.get("example_value", node.meta.get("val")) if isinstance(node, fx.Node) else None
     )
@@ -231,7 +237,7 @@ def _is_scalar(value: object) -> bool:
     return type(value) in (bool, int, float, str, torch.dtype)
 
 
-def _nodes_in(value: Any) -> Iterator[fx.Node]:
+def _nodes_in(value: Any) -> list[fx.Node]:
     found: list[fx.Node] = []
     fx.node.map_arg(value, found.append)
-    return iter(found)
+    return found

@@ -7,8 +7,8 @@ from itertools import count
 import graphviz
 
 from graphscope._data.words import shortened
-from graphscope._render.dot_text import FONT, styled, table, tooltip
 from graphscope._render.drawing import palette
+from graphscope._render.drawing.dot_text import FONT, styled, table, tooltip
 from graphscope._render.drawing.legend import legend
 from graphscope._render.drawing.palette import EDITS, INK, MUTED, WHITE, Scale
 from graphscope._render.view import Group, Link, Mark, View, labels

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from graphscope._data.advice import worded
 from graphscope._data.words import plural
-from graphscope._render.dot_text import styled, table
+from graphscope._render.drawing.dot_text import styled, table
 from graphscope._render.drawing.palette import EDITS, INK, MUTED, Scale, blend
 from graphscope._render.view import Mark, View
 from graphscope._render.view.options import FIGURES

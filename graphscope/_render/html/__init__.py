@@ -3,7 +3,7 @@
 contents       what the page shows of each kind of result
 page           gathers the parts, and fills in `templates/`
 panel          one step or diff as a graph, with the sections that switch along with it
-boxes          the folded view as a tree that the browser opens, with `facts` and `placement`
+boxes          the folded view as a tree that the browser opens, laid out by `placement`
 source, flame, strip, memory    the data of one section each
 static/        the styles and the script, which go into the page as they are
 

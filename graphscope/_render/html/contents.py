@@ -24,7 +24,6 @@ from graphscope._render.charts.timing import timing_chart
 from graphscope._render.html.memory import memory_charts
 from graphscope._render.html.panel import Section
 from graphscope._render.html.strip import strip
-from graphscope._render.reports.cells import ROWS
 from graphscope._render.reports.comparison_verdict import (
     blamed_line,
     forward_leads,
@@ -56,8 +55,6 @@ class Contents:
     """The line that the verdict blames. The graph opens there."""
     divergence: Divergence | None = None
     """Where the sides' values part, if they were compared."""
-    quoted: Sequence[Location] = ()
-    """Further lines that the report quotes. They go into the source view, nodes or none."""
 
 
 def step_label(step: Step) -> str:
@@ -113,10 +110,9 @@ def _diff(kind: str, diff: Diff) -> Contents:
 def _recording(recording: Recording) -> Contents:
     """Show the steps that findings name, the main step, one of each graph, and then any others."""
     steps, time = recording.steps, recording.time
-    sections, quoted = [], []
+    sections = []
     if time and time.iterations >= FEWEST_ITERATIONS:
         sections = _charted("run", "Run", "Curves and phases of the run", run_chart(recording))
-        quoted = [line.location for line in time.lines if line.phase != "start-up"][:ROWS]
     if not steps:
         return Contents("recording", sections=sections)
     kept = {step.index: step for step in steps}
@@ -137,7 +133,6 @@ def _recording(recording: Recording) -> Contents:
         foremost,
         [step for step in spare if step not in shown],
         sections,
-        quoted=quoted,
     )
 
 

@@ -19,7 +19,7 @@ from graphscope._data.version import __version__
 from graphscope._data.words import duration, plural, printable, size, spans
 from graphscope._file.atomic import write_text
 from graphscope._render.dispatch import report
-from graphscope._render.document import Block, Listing, Paragraph, Verdict
+from graphscope._render.document import Block, Listing, Paragraph, Table, Verdict
 from graphscope._render.html.catalog import Catalog, Place
 from graphscope._render.html.contents import Contents, contents, step_label, step_named
 from graphscope._render.html.panel import Panel, panel, sides
@@ -27,6 +27,7 @@ from graphscope._render.html.placement import placement
 from graphscope._render.image import picture_address, svg_address
 from graphscope._render.layout import INSTALL, GraphvizError
 from graphscope._render.notebook import blocks_html
+from graphscope._render.reports.cells import PlaceCell, own_caller
 
 _SHARE_OF_OTHERS = 0.15
 """The room for each further graph, beside that of the one that the page opens on."""
@@ -53,7 +54,9 @@ def write(result: object, path: Path, **options: Any) -> None:
     summary, findings, details = _sorted(blocks)
     culprit = _verdict_target(parts)
     targets = [_finding_target(finding, number, parts) for number, finding in enumerate(findings)]
-    named = [*(place for target in (*targets, culprit) for place in target.places), *_quoted(parts)]
+    named = [place for target in (*targets, culprit) for place in target.places]
+    named += _quoted(parts, blocks)
+    named += [Place(side, own) for side, line in named if (own := own_caller(line))]
     panels = _panels(parts, findings, named, catalog, {} if parts.has_picture else options)
     try:
         layouts = [placement(sketch)._asdict() for sketch in catalog.sketches]
@@ -114,16 +117,22 @@ def _finding_target(finding: Finding, number: int, parts: Contents) -> _Target:
     return _Target(places, step_named(finding), number, by_line)
 
 
-def _quoted(parts: Contents) -> Iterator[Place]:
-    """Yield the lines that the report quotes outside findings, each on its own side."""
-    yield from _places(parts.quoted, parts)
+def _quoted(parts: Contents, blocks: Sequence[Block]) -> Iterator[Place]:
+    """Yield the lines that the report names outside findings, each on its own side.
+
+    The source view then shows them, so that they are links even if they made no node.
+    """
     for found in (parts.divergence, *parts.divergence.others) if parts.divergence else ():
         yield from (Place(1, line) for line in found.locations)
         yield from [Place(0, found.before)] if found.before else ()
+    rows = (row for block in blocks if isinstance(block, Table) for row in block.rows)
+    lines = [cell.location for row in rows for cell in row if isinstance(cell, PlaceCell)]
+    lines += [own_caller(line) for line in lines]
     for subject in parts.subjects.values():
         for side, step in enumerate(sides(subject)):
-            lines = (cause.location for cause in step.graph_breaks or ())
-            yield from (Place(side, line) for line in lines if line)
+            lines = [line for line in lines if line not in step.nodes.structure.location.values]
+            yield from (Place(side, each.location) for each in step.graph_breaks if each.location)
+    yield from _places([line for line in lines if line], parts)
 
 
 def _places(locations: Sequence[Location], parts: Contents) -> list[Place]:

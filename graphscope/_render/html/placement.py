@@ -17,8 +17,6 @@ _POINTS_PER_INCH = 72
 _CLEARANCE = 16
 """Boxes are laid out this much too wide, to keep the lanes off their sides."""
 _APART = 7
-_ALONG = np.linspace(0, 1, 9)[:, None]
-_BEZIER = _ALONG ** np.arange(4) * (1 - _ALONG) ** np.arange(3, -1, -1) * [1, 3, 3, 1]
 
 
 class Sketch(NamedTuple):
@@ -37,6 +35,7 @@ class Placement(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def placement(sketch: Sketch) -> Placement:
+    """Have Graphviz lay out a group's children."""
     drawing = json.loads(lay_out(_dot(sketch), "json"))
     centres = {int(box["name"]): _points(box["pos"])[0] for box in drawing["objects"]}
     heights = sorted({y for _, y in centres.values()}, reverse=True)
@@ -71,7 +70,7 @@ def _straighten(lanes: list[dict[int, int]], boxes: list[tuple[int, int, int]]) 
 
 
 def _dot(sketch: Sketch) -> str:
-    """It holds only numbers: the page sets the text, so none of the user's reaches Graphviz."""
+    """Write a sketch as DOT. It holds only numbers, so none of the user's text reaches Graphviz."""
     lines = ['nodesep=0.1; node [shape=box, fixedsize=true, label=""]; edge [dir=none]']
     for number, width in enumerate(sketch.widths):
         lines.append(f"{number} [width={(width + _CLEARANCE) / _POINTS_PER_INCH:.3f}]")
@@ -85,8 +84,6 @@ def _points(text: str) -> NDArray[np.float64]:
 
 
 def _crossings(controls: NDArray[np.float64], heights: list[float]) -> list[int]:
-    """Where a spline crosses each of these heights."""
-    pieces = [_BEZIER @ controls[start : start + 4] for start in range(0, len(controls) - 1, 3)]
-    across, up = np.concatenate(pieces).T
-    rising = np.argsort(up)
-    return [round(x) for x in np.interp(heights, up[rising], across[rising]).tolist()]
+    """Return where a link crosses each of these heights. Its control points are near enough."""
+    across, up = controls[np.argsort(controls[:, 1])].T
+    return [round(x) for x in np.interp(heights, up, across).tolist()]

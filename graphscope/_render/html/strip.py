@@ -37,6 +37,7 @@ class Strip:
 
 
 def strip(steps: Sequence[Step]) -> Strip:
+    """Lay out the strip, leaving out the middle of a very long run."""
     half = MOST_STEPS // 2
     shown = [*steps[:half], *steps[-half:]] if len(steps) > MOST_STEPS else steps
     tracks = [

@@ -24,6 +24,7 @@ from graphscope._render.reports.timing import factor
 
 _MOST_VARIANTS = 3
 _MOST_ROWS = 8
+_NEARLY_ALL = 0.9
 # Pauses up to this long are the loop's own work. Gaps are at least this many times the others.
 _NO_PAUSE, _GAP_FACTOR = 0.001, 3
 _SLOWER = 1.25
@@ -33,6 +34,7 @@ _SURE = 2.33
 
 
 def graph_changes(recording: Recording) -> Iterator[Block]:
+    """Say how the rarer graphs of a recording differ from the usual one."""
     recording = _without_final_evaluation(recording)
     if len(recording.steps) < 2:
         return
@@ -43,6 +45,10 @@ def graph_changes(recording: Recording) -> Iterator[Block]:
     if _sizes_vary(found, families := variants(recording, sizes=False)):
         usual, *others = families
         yield Paragraph(f"Shapes vary from step to step. Apart from that, {_sameness(families)}.")
+    elif _take_turns(found):
+        firsts = spans(variant.steps[0].index for variant in found)
+        yield Paragraph(f"Every iteration has steps with {len(found)} graphs: see steps {firsts}.")
+        return
     else:
         yield Paragraph("Not every step does the same.")
     shown = [variant for variant in others if variant.steps][:_MOST_VARIANTS]
@@ -60,8 +66,18 @@ def _without_final_evaluation(recording: Recording) -> Recording:
     return recording
 
 
+def _take_turns(found: list[Variant]) -> bool:
+    """Say whether every graph is in every iteration, as a GAN's are, so that none is a change.
+
+    The first and the last iteration of a stretch of kept steps may be kept only in part.
+    """
+    iterations = [{step.iteration for step in variant.steps} for variant in found]
+    everywhere, anywhere = set.intersection(*iterations), set.union(*iterations)
+    return len(everywhere) > max(1, _NEARLY_ALL * len(anywhere))
+
+
 def _sizes_vary(found: list[Variant], families: list[Variant]) -> bool:
-    """Whether batches of many lengths would crowd out the steps that do something else."""
+    """Say whether batches of many lengths would crowd out the steps that do something else."""
     graphs = {variant.steps[0].fingerprint for variant in found if variant.steps}
     return len(graphs) - sum(bool(family.steps) for family in families) >= _MOST_VARIANTS
 
@@ -74,6 +90,7 @@ def _sameness(families: list[Variant]) -> str:
 
 
 def _compared(variant: Variant, usual: Variant) -> Listing:
+    """List the edits between a variant and the usual one, worded forwards in time."""
     if usual.steps[0].passes and not any(step.passes for step in variant.steps):
         return Listing(f"{_differ(variant, usual)}: no backward ran", [])
     old, new = map(without_prelude, _most_alike(usual, variant))
@@ -100,7 +117,7 @@ def _differ(variant: Variant, other: Variant) -> str:
 
 
 def _most_alike(usual: Variant, variant: Variant) -> tuple[Step, Step]:
-    """A step of each, with the same shapes if there are such."""
+    """Pick a step of each variant, with the same shapes if there are such."""
     other = variant.steps[0]
     shapes = set(other.nodes.structure.shapes.values)
     closest = min(usual.steps, key=lambda step: len(shapes ^ {*step.nodes.structure.shapes.values}))
@@ -116,7 +133,7 @@ def _rows(diff: Diff) -> Iterator[Row]:
 
 
 def _steps(variant: Variant) -> str:
-    """Such as "step 0" or "steps 1–49 and 51–99"."""
+    """Name a variant's steps, as "step 0" or "steps 1–49 and 51–99"."""
     runs = [str(first) if first == last else f"{first}–{last}" for first, last in variant.runs]
     if variant.count == 1:
         return f"step {runs[0]}"
@@ -137,7 +154,7 @@ def _the_rest(rest: list[Variant]) -> str:
 
 
 def idle_steps(recording: Recording) -> Iterator[Block]:
-    """Only steps of the same graph are compared, so that a larger batch is not called slow."""
+    """Note steps that are slow after a pause, beside steps of the same graph that follow none."""
     by_graph = defaultdict(list)
     for step in recording.steps:
         if step.idle_seconds is not None and _seconds(step):
@@ -162,7 +179,7 @@ def idle_steps(recording: Recording) -> Iterator[Block]:
 
 
 def _shortest_gap(pauses: list[float]) -> float | None:
-    """Where the sorted pauses jump the most, with a few steps on either side."""
+    """Find where the sorted pauses jump the most, with a few steps on either side."""
     spare = _FEWEST_STEPS - 1
     ordered = np.maximum(np.sort(pauses), _NO_PAUSE)[spare:-spare]
     jumps = ordered[1:] / ordered[:-1]
@@ -174,7 +191,7 @@ def _seconds(step: Step) -> float:
 
 
 def _surely_longer(times: list[float], others: list[float]) -> bool:
-    """The Mann–Whitney test, which asks how often one of `times` exceeds one of `others`."""
+    """Apply the Mann–Whitney test: how often does one of `times` exceed one of `others`?"""
     pairs = len(times) * len(others)
     wins = int(np.searchsorted(np.sort(others), times).sum())
     return wins - pairs / 2 > _SURE * math.sqrt(pairs * (len(times) + len(others) + 1) / 12)

@@ -11,7 +11,7 @@ _SOURCE_WIDTH = 64
 
 
 def label(location: Location | None) -> str:
-    """Such as "model.py:27", or "layer.py:1205 (peft)"."""
+    """Name a line as "model.py:27", or as "layer.py:1205 (peft)"."""
     if location is None:
         return "(no line)"
     return f"{location} ({location.package})" if location.package else str(location)
@@ -21,15 +21,21 @@ def label_and_source(location: Location) -> str:
     return f"{label(location)}  {location.source or ''}".rstrip()
 
 
+class PlaceCell(str):
+    """A table's cell that names a line. The HTML report shows that line, and links to it."""
+
+    location: Location | None
+
+
 def place_cells(location: Location | None) -> list[str]:
-    """A table's two cells for a line: where it is, and what it says."""
-    source = (location and location.source) or ""
-    where = label(location) + (f" from {own}" if (own := own_caller(location)) else "")
-    return [where, shortened(source, _SOURCE_WIDTH)]
+    """Return a table's two cells for a line: where it is, and what it says."""
+    where = PlaceCell(label(location) + (f" from {own}" if (own := own_caller(location)) else ""))
+    where.location = location
+    return [where, shortened((location and location.source) or "", _SOURCE_WIDTH)]
 
 
 def quoted(*locations: Location | None) -> list[tuple[str, str]]:
-    """Where each line is, and its whole text. A package's line is followed by the user's own."""
+    """List each line's place and whole text. A package's line is followed by the user's own."""
     lines = []
     for location in locations:
         lines.append((label(location), (location and location.source) or ""))
@@ -39,6 +45,7 @@ def quoted(*locations: Location | None) -> list[tuple[str, str]]:
 
 
 def own_caller(location: Location | None) -> Location | None:
+    """Return the user's own line behind a line of an installed package."""
     return location.own_line if location and location.package else None
 
 

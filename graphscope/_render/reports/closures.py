@@ -27,8 +27,7 @@ def _(result: ClosureComparison) -> Iterator[Block]:
     yield from map(Paragraph, _agreement(result))
     yield from _growth(result)
     yield from result.findings
-    yield _times(result)
-    yield _work(result)
+    yield from _costs(result)
     yield from _growth_rates(result)
     if any(variant.flow.branches for variant in result.variants.values()):
         yield _branches(result)
@@ -36,6 +35,7 @@ def _(result: ClosureComparison) -> Iterator[Block]:
 
 
 def closures_summary(result: ClosureComparison) -> str:
+    """Say which variant is fastest at the largest size, and how sure that is."""
     at = f"At size {result.sizes[-1]:,}"
     if not result.ranking:
         return "No variant wins: each has NaN gradients or disagrees with the first."
@@ -55,6 +55,7 @@ def closures_summary(result: ClosureComparison) -> str:
 
 
 def twins(result: ClosureComparison) -> Iterator[str]:
+    """Name the variants that are one function, or build the same graph."""
     for name, variant in result.variants.items():
         if other := variant.same_function_as:
             yield f"{other} and {name} are the same function: any difference in time is noise."
@@ -63,14 +64,14 @@ def twins(result: ClosureComparison) -> Iterator[str]:
 
 
 def superlinear(variant: Variant) -> dict[Location | None, str]:
-    """A sentence for each line that makes something grow faster than linearly."""
+    """Return a sentence for each line that makes something grow faster than linearly."""
     by_line: dict[Location | None, dict[Quantity, Growth]] = {}
     for quantity, growth in variant.growth.items():
         if growth.superlinear:
             by_line.setdefault(growth.location, {})[quantity] = growth
     sentences = {}
     for location, growths in by_line.items():
-        parts = [f"{QUANTITIES[q]} as n^{_exponent(growth)}" for q, growth in growths.items()]
+        parts = [f"{QUANTITIES[q]} as {_rate(growth)}" for q, growth in growths.items()]
         ops = listing([*dict.fromkeys(growth.op for growth in growths.values() if growth.op)])
         cause = f", from {ops + ' at ' if ops else ''}{location}" if location else ""
         sentences[location] = f"{variant.name}: {listing(parts)}{cause}"
@@ -78,6 +79,7 @@ def superlinear(variant: Variant) -> dict[Location | None, str]:
 
 
 def _agreement(result: ClosureComparison) -> Iterator[str]:
+    """Say where each variant first disagrees with the first, or that all agree."""
     first, *others = result.variants.values()
     for variant in others:
         for cost in variant.costs:
@@ -102,79 +104,60 @@ def _growth(result: ClosureComparison) -> Iterator[Block]:
         yield Paragraph("Nothing was found to grow faster than linearly.")
 
 
-def _times(result: ClosureComparison) -> Table:
-    first, *others = result.variants.values()
+def _costs(result: ClosureComparison) -> Iterator[Table]:
+    """List each variant's time, nodes and allocations at the largest size."""
+    costs = {name: variant.costs[-1] for name, variant in result.variants.items()}
+    first, size_name = next(iter(costs)), f"at size {result.sizes[-1]:,}"
     rows = [
         [
-            variant.name,
-            duration(variant.costs[-1].forward_seconds),
-            duration(variant.costs[-1].pullback_seconds),
-            *(_against_first(variant) if variant in others else ["", "", ""]),
+            name,
+            duration(cost.forward_seconds),
+            duration(cost.pullback_seconds),
+            "" if name == first else timing_phrase(cost.total),
         ]
-        for variant in (first, *others)
+        for name, cost in costs.items()
+    ]
+    header = ["variant", "forward", "pullback", f"both, against {first}" * (len(costs) > 1)]
+    yield Table(f"Time of one call {size_name}", header, rows, "lrrl")
+    rows = [
+        [
+            name,
+            f"{cost.nodes_created:,}",
+            f"{cost.nodes_kept:,}",
+            UNKNOWN if cost.allocations is None else f"{cost.allocations:,}",
+            size(cost.allocated_bytes),
+        ]
+        for name, cost in costs.items()
     ]
     header = [
         "variant",
-        "forward",
-        "pullback",
-        f"both, against {first.name}",
-        "values",
-        "gradients",
+        "nodes created",
+        "nodes the output needs",
+        "allocations",
+        "bytes allocated",
     ]
-    width = len(header) if others else 3
-    title = f"Time of one call at size {result.sizes[-1]:,}"
-    return Table(title, header[:width], [row[:width] for row in rows], "lrrlll"[:width])
-
-
-def _against_first(variant: Variant) -> list[str]:
-    agreed = (variant.values_agree, variant.gradients_agree)
-    return [timing_phrase(variant.costs[-1].total), *("agree" if a else "DIFFER" for a in agreed)]
-
-
-def _work(result: ClosureComparison) -> Table:
-    costs = {name: variant.costs[-1] for name, variant in result.variants.items()}
-    return Table(
-        f"Nodes and allocations at size {result.sizes[-1]:,}",
-        ["variant", "nodes created", "nodes the output needs", "allocations", "bytes allocated"],
-        [
-            [
-                name,
-                f"{cost.nodes_created:,}",
-                f"{cost.nodes_kept:,}",
-                UNKNOWN if cost.allocations is None else f"{cost.allocations:,}",
-                size(cost.allocated_bytes),
-            ]
-            for name, cost in costs.items()
-        ],
-        "lrrrr",
-    )
+    yield Table(f"Nodes and allocations {size_name}", header, rows, "lrrrr")
 
 
 def _growth_rates(result: ClosureComparison) -> Iterator[Table]:
-    rates = {
-        name: [variant.growth[quantity] for quantity in QUANTITIES]
-        for name, variant in result.variants.items()
-    }
-    if any(growth.exponent is not None for row in rates.values() for growth in row):
-        yield Table(
-            "Growth with the size n (n^0 is constant, n^1 linear, n^2 quadratic)",
-            ["variant", *QUANTITIES.values()],
-            [[name, *map(_rate, row)] for name, row in rates.items()],
-            "lllll",
-        )
+    """List the power of the size by which each cost grows, if there are several sizes."""
+    rows = [
+        [name, *(_rate(each.growth[q]) for q in QUANTITIES)]
+        for name, each in result.variants.items()
+    ]
+    if len(result.sizes) > 1:
+        title = "Growth with the size n (n^0 is constant, n^1 linear, n^2 quadratic)"
+        yield Table(title, ["variant", *QUANTITIES.values()], rows, "lllll")
 
 
 def _rate(growth: Growth) -> str:
     if growth.exponent is None:
         return "not measured"
-    return f"n^{_exponent(growth)}{' (noisy)' * growth.doubtful}"
-
-
-def _exponent(growth: Growth) -> str:
-    return f"{round(growth.exponent or 0, 1) + 0.0:.1f}"
+    return f"n^{round(growth.exponent, 1) + 0.0:.1f}{' (noisy)' * growth.doubtful}"
 
 
 def _branches(result: ClosureComparison) -> Table:
+    """List each variant's busiest loops and branches."""
     rows = []
     for name, variant in result.variants.items():
         branches = variant.flow.branches or ()

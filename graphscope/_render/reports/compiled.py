@@ -43,7 +43,7 @@ def recompilations(recording: Recording) -> Iterator[Block]:
                 f"{fact.step}",
                 duration(fact.seconds),
                 fact.function,
-                label(fact.location),
+                place_cells(fact.location)[0],
                 fact.cause,
             ]
             for fact in facts[:ROWS]

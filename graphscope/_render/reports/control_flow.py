@@ -1,7 +1,6 @@
 """The control flow of a call, line by line, and the place where two calls part."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from graphscope._data.branches import Branch, Decision, Fork
 from graphscope._data.control_flow import ControlFlow, Line, PathComparison
@@ -30,12 +29,11 @@ def _(paths: PathComparison) -> Iterator[Block]:
         yield _fork_listing(paths.fork)
     yield Paragraph(diff_summary(paths.diff))
     yield from diff_details(paths.diff)
-    if paths.fork:
-        yield _count_changes(paths)
     yield from map(Note, dict.fromkeys((*paths.first.notes, *paths.second.notes)))
 
 
 def flow_summary(flow: ControlFlow) -> str:
+    """Count a call's loops, branches and nodes in a sentence."""
     graph = f"The graph has {plural(len(flow.step.nodes), 'node')}."
     if flow.branches is None:
         return f"The loops and branches of {flow.name} are unknown. {graph}"
@@ -52,7 +50,7 @@ def flow_summary(flow: ControlFlow) -> str:
 
 
 def _lines(flow: ControlFlow) -> Table:
-    """A row for each line, and a further one for each further branch on it."""
+    """List the lines, with a further row for each further branch on one."""
     lines = flow.lines
     ranked = sorted(lines, key=lambda line: (bool(line.branches), line.seconds or 0), reverse=True)
     shown = {line.location for line in ranked[:_MOST_LINES]}
@@ -65,6 +63,7 @@ def _lines(flow: ControlFlow) -> Table:
 
 
 def branch_counts(branch: Branch) -> str:
+    """Say how a loop or branch went."""
     counts = f"true {branch.true:,}, false {branch.false:,}"
     went = plural(branch.true, "iteration") if branch.is_loop else counts
     return f"{went}, on a tensor's value" if branch.on_tensor else went
@@ -75,6 +74,7 @@ def branch_text(branch: Branch) -> str:
 
 
 def paths_summary(paths: PathComparison) -> str:
+    """Say where two calls first go different ways."""
     if paths.same_path is None:
         return f"The paths through {paths.first.name} are unknown, so only the graphs are compared."
     if (fork := paths.fork) is None:
@@ -107,31 +107,6 @@ def _fork_listing(fork: Fork) -> Listing:
     on_tensor = any(branch.on_tensor for branch in branches)
     title = "The first branch that differs" + (" depends on a tensor's value" if on_tensor else "")
     return Listing(title, [("changed", line) for line in lines])
-
-
-def _count_changes(paths: PathComparison) -> Table:
-    first, second = ({b.place: b for b in f.branches or ()} for f in (paths.first, paths.second))
-    rows = []
-    for key, branch in sorted((second | first).items()):
-        counts = [
-            _plain_counts(side[key]) if key in side else "not reached" for side in (first, second)
-        ]
-        if counts[0] != counts[1] or _is_fork(branch, paths.fork):
-            rows.append([str(branch.location), branch_text(branch), *counts])
-    return Table(
-        "How often each way was taken",
-        ["line", "loop or branch", *paths.diff.names],
-        rows[:_MOST_LINES],
-        "lcll",
-    )
-
-
-def _plain_counts(branch: Branch) -> str:
-    return branch_counts(replace(branch, on_tensor=False))
-
-
-def _is_fork(branch: Branch, fork: Fork | None) -> bool:
-    return bool(fork and fork.first and fork.first.branch.place == branch.place)
 
 
 def _way(decision: Decision) -> str:

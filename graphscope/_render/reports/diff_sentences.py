@@ -19,7 +19,7 @@ _ONLY_NUMBERS = re.compile(r"([\d\W]|and|more)+")
 
 
 def edits_clause(edits: Edits, noun: str, *, told: Edits | None = None) -> str:
-    """Such as "1 node added (SinBackward0 at model.py:31)". `noun` is what a row is called.
+    """Sum up edits, as "1 node added (SinBackward0 at model.py:31)". `noun` names a row.
 
     It does not repeat the global edits of the edits `told`, and so may be empty.
     """
@@ -41,7 +41,7 @@ def edits_clause(edits: Edits, noun: str, *, told: Edits | None = None) -> str:
 
 
 def node_place(node: Node) -> str:
-    """Such as "SinBackward0 in h.7.mlp at model.py:31"."""
+    """Name a node, as "SinBackward0 in h.7.mlp at model.py:31"."""
     return f"{node.parameter or node.op}{_where(node)}"
 
 
@@ -81,7 +81,7 @@ def _hunk_clauses(found: list[Hunk], noun: str) -> Iterator[str]:
 
 
 def _shared_place(found: list[Hunk]) -> str:
-    """Such as "in h.{0–11}.mlp at model.py:31", as far as it holds for all of these hunks."""
+    """Say where all of these hunks are, as "in h.{0–11}.mlp at model.py:31"."""
     paths = [path or "" for hunk in found for path in hunk.modules]
     block = common_module([unnumbered(path) for path in paths]) or ""
     depth = len(block.split(".")) if block else 0
@@ -92,6 +92,7 @@ def _shared_place(found: list[Hunk]) -> str:
 
 
 def _global_clause(edit: GlobalEdit, edits: Edits, noun: str) -> str:
+    """Say in one clause which size, dtype or layout changes, and how far that reaches."""
     values = listing([f"from {old} to {new}" for old, new in edit.values], most=3)
     rows = edit.rows
     extent = plural(len(rows), noun)
@@ -125,7 +126,7 @@ def _along_with(edit: GlobalEdit, noun: str) -> str:
 
 
 def module_words(names: str) -> str:
-    """A `Sequential` numbers its layers, and a bare "2" would not read as a module."""
+    """Write "module 2" for a name that is only a number, as those in a `Sequential` are."""
     return f"module {names}" if _ONLY_NUMBERS.fullmatch(names) else names
 
 

@@ -31,7 +31,7 @@ def flow_summary(flow: GradientFlow) -> str:
 
 
 def flow_details(flow: GradientFlow | None, step: Step) -> Iterator[Block]:
-    """For the report of a step or a recording."""
+    """Yield the tables of gradients for the report of a step or a recording."""
     if flow is not None:
         yield _modules(flow, outline(flow))
     if step.loss_terms:
@@ -87,7 +87,7 @@ def _cell(layer: LayerFlow, value: float | None) -> str:
 
 
 def _update(layer: LayerFlow) -> str:
-    """The last step need not have one, as when gradients are being accumulated."""
+    """Spell a layer's latest update. The last step has none while gradients accumulate."""
     latest = next((ratio for ratio in reversed(layer.update_ratios) if ratio is not None), None)
     return UNKNOWN if latest is None and layer.trainable_elements else _cell(layer, latest)
 

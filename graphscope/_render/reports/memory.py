@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from graphscope._data.blocks import Holder, by_kind, by_line, kinds_in
 from graphscope._data.checkpoints import Plan, Prediction, checkpoint_code
-from graphscope._data.location import Location
 from graphscope._data.memory import Memory, paired
 from graphscope._data.module_paths import with_wildcards
 from graphscope._data.step import Step
 from graphscope._data.ways_to_fit import NOTABLE_WASTE, Way, WaysToFit, highest_step
 from graphscope._data.words import duration, listing, module_name, plural, share, signed, size
+from graphscope._diff.labels import line_text
 from graphscope._render.dispatch import reporter
 from graphscope._render.document import (
     Block,
@@ -94,6 +94,7 @@ def _(fit: WaysToFit) -> Iterator[Block]:
 
 
 def memory_summary(memory: Memory, step: str = "The step") -> str:
+    """Say in a sentence when memory peaks or runs out, and which kinds hold it."""
     peak = memory.peak
     if memory.ran_out_at is not None:
         held = memory.at(memory.ran_out_at)
@@ -133,7 +134,7 @@ def highest_peak(steps: Sequence[Step], besides: Step) -> Iterator[Block]:
 
 
 def peak_changes(before: Step, after: Step) -> Iterator[Block]:
-    """For each device of both steps, how the peak moved and which lines moved it."""
+    """Say for each device how the peak moved between two steps, and which lines moved it."""
     if before.memory is None or after.memory is None:
         return
     for first, second in paired(before.memory, after.memory):
@@ -152,6 +153,7 @@ def holder_cells(holder: Holder) -> list[str]:
 
 
 def _holders(memory: Memory) -> Iterator[Table]:
+    """List who holds the peak, and what is held there for nothing."""
     if memory.ran_out_at is not None:
         yield from _table("Largest holders at that moment", memory.at(memory.ran_out_at))
         return
@@ -167,6 +169,7 @@ def _holders(memory: Memory) -> Iterator[Table]:
 
 
 def _way(lead: str, way: Way) -> Iterator[Block]:
+    """Describe one way to fit: what to do, and its peak, time and effect on results."""
     first, *rest = way.actions
     yield Paragraph(f"{lead} {first}")
     results = f"change: {way.changes_results}" if way.changes_results else "the same, to rounding"
@@ -204,7 +207,7 @@ def _table(title: str, holders: tuple[Holder, ...]) -> Iterator[Table]:
 
 
 def _dominant(holders: tuple[Holder, ...]) -> str:
-    """The largest kind, with its line if one line holds most of it."""
+    """Name the largest kind, with its line if one line holds most of it."""
     kind, held = by_kind(holders)[0]
     largest = next(holder for holder in by_line(holders) if holder.kind == kind)
     clause = f"{size(held)} of that is {'other tensors' if kind == 'other' else kind}"
@@ -220,6 +223,7 @@ def _checkpoints(prediction: Prediction) -> str:
 
 
 def _effect(prediction: Prediction) -> str:
+    """Say what a change would do to the peak and to the time."""
     old, new = size(prediction.recorded_bytes), size(prediction.peak_bytes)
     change = f"stay at {old}" if old == new else f"go from {old} to {new}"
     if prediction.added_seconds is None:
@@ -249,13 +253,13 @@ def _peak_change(before: Memory, after: Memory) -> str:
 
 
 def _moved(before: Memory, after: Memory) -> list[list[str]]:
-    """Lines are matched by their text, since an edit moves those below it."""
+    """List the holders that changed at the peak, matching their lines by text."""
     changes: Counter[object] = Counter()
     examples: dict[object, Holder] = {}
     for sign, memory in ((-1, before), (1, after)):
         for holder in memory.at_peak:
             module = holder.module and with_wildcards(holder.module)
-            key = holder.kind, module, _line_text(holder.location)
+            key = holder.kind, module, line_text(holder.location)
             changes[key] += sign * holder.bytes
             examples[key] = replace(holder, module=module)
     least = _NOTABLE * max(before.peak_bytes, after.peak_bytes)
@@ -263,7 +267,3 @@ def _moved(before: Memory, after: Memory) -> list[list[str]]:
         (key for key in changes if abs(changes[key]) > least), key=lambda key: -abs(changes[key])
     )
     return [[signed(size, changes[key]), *holder_cells(examples[key])] for key in notable]
-
-
-def _line_text(location: Location | None) -> str | None:
-    return (location.source or str(location)) if location else None

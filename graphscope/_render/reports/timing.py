@@ -13,7 +13,7 @@ _LONGEST_ADVICE = 600
 
 
 def timing_phrase(timing: Timing) -> str:
-    """What follows "B is": "4.4× slower (4.1–4.8)", "the same within 2%"."""
+    """Word a verdict to follow "B is": "4.4× slower (4.1–4.8)", "the same within 2%"."""
     ratio, low, high = timing.ratio, timing.low, timing.high
     if ratio is None or low is None or high is None:
         return "not timed"
@@ -29,7 +29,7 @@ def timing_phrase(timing: Timing) -> str:
 
 
 def factor(ratio: float) -> str:
-    """A ratio with no more digits than timings can support: "1.08", "4.4", "37"."""
+    """Spell a ratio with no more digits than timings support: "1.08", "4.4", "37"."""
     if ratio < 0.1:
         return f"{ratio:.2g}"
     return f"{ratio:.2f}" if ratio < 2 else f"{ratio:.1f}" if ratio < 20 else f"{ratio:,.0f}"
@@ -48,7 +48,7 @@ def budget_advice(timing: Timing, option: str = "seconds=", about: str = "") -> 
 
 
 def stall_warnings(timing: Timing, names: tuple[str, str]) -> Iterator[str]:
-    """Verdicts go by minima, which hide a side that is slow only now and then."""
+    """Warn of a side that is slow only now and then, which a verdict by minima hides."""
     stalls = [
         [time for time in times if usual and time > _STALL * usual]
         for times, usual in zip(timing.samples, timing.seconds, strict=True)
@@ -62,7 +62,7 @@ def stall_warnings(timing: Timing, names: tuple[str, str]) -> Iterator[str]:
 
 
 def setting(facts: Mapping[str, str | int], devices: Sequence[str]) -> str:
-    """Where times were taken, as someone who reads them in a forum needs to know."""
+    """Say where times were taken, for someone who reads them in a forum."""
     gpu = facts.get("gpu")
     named = (f"{d} ({gpu})" if gpu and d.startswith("cuda") else d for d in dict.fromkeys(devices))
     versions = [

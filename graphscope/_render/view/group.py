@@ -82,7 +82,7 @@ class Group:
         starts = (self.starts[:, None] + np.arange(self.times) * period).ravel()
         level = self.level + (self.kind == "module")
         parts = split(self.order, self.start, self.start + period, level)
-        if self.kind == "repeat" and [part.kind for part in parts] == ["module"]:
+        if self.kind == "repeat" and [kind for kind, *_ in parts] == ["module"]:
             # "h.0–h.6 ×7" needs no box for "h.0" inside it.
             level += 1
             parts = split(self.order, self.start, self.start + period, level)

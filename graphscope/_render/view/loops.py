@@ -1,12 +1,12 @@
 """Finds the stretches of a sequence that repeat back to back, in close to linear time."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Tokens = NDArray[np.uint64]
+from graphscope._diff.labels import mixed
+
 Counts = NDArray[np.int64]
 
 _MOST_PERIODS = 24
@@ -25,24 +25,18 @@ class Loop(NamedTuple):
         return self.start + self.period * self.times
 
 
-def scrambled(values: Tokens) -> Tokens:
-    values = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ values >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-    return values ^ values >> np.uint64(32)
-
-
-def find_loops(tokens: Tokens, weights: Counts, crossings: Counts) -> list[Loop]:
-    """Loops that do not overlap. Those that hide the most come first, so outer loops win.
+def find_loops(tokens: Counts, weights: Counts, crossings: Counts) -> list[Loop]:
+    """Find loops that do not overlap. Those that hide the most come first, so outer loops win.
 
     Two iterations are a loop when each weighs at least 4, and three or more always are.
     `crossings` is the cost of beginning an iteration at each token.
     """
     weight_before = np.append(0, np.cumsum(weights))
     taken = np.zeros(len(tokens), bool)
-    bodies: dict[int, Tokens] = {}
+    bodies: dict[int, Counts] = {}
     loops = []
     for start, end, period in _candidates(tokens, weight_before):
-        for first, last in _free_parts(taken, start, end):
+        for first, last in (_runs(~taken[start:end]) + start).tolist():
             loop = Loop(first, period, (last - first) // period)
             if loop.times < 2 or not _worth_folding(weight_before, first, last, period):
                 continue
@@ -53,11 +47,11 @@ def find_loops(tokens: Tokens, weights: Counts, crossings: Counts) -> list[Loop]
     return loops
 
 
-def _candidates(tokens: Tokens, weight_before: Counts) -> list[list[int]]:
-    """Each periodic stretch as its start, end and period, those that hide the most first."""
+def _candidates(tokens: Counts, weight_before: Counts) -> list[list[int]]:
+    """List each periodic stretch as its start, end and period, those that hide the most first."""
     found = [np.empty((0, 3), np.int64)]
     for period in _likely_periods(tokens):
-        starts, ends = _runs(tokens[period:] == tokens[:-period])
+        starts, ends = _runs(tokens[period:] == tokens[:-period]).T
         long = ends - starts >= period
         starts, ends = starts[long], ends[long] + period
         stretches = np.column_stack([starts, ends, np.full(len(starts), period)])
@@ -76,7 +70,8 @@ def _worth_folding(
     return np.asarray(heavy | (end - start >= 3 * period))
 
 
-def _likely_periods(tokens: Tokens) -> list[int]:
+def _likely_periods(tokens: Counts) -> list[int]:
+    """List the periods worth trying: all for a short sequence, else the commonest distances."""
     longest = len(tokens) // 2
     if longest <= _MOST_PERIODS:
         return list(range(1, longest + 1))
@@ -84,7 +79,7 @@ def _likely_periods(tokens: Tokens) -> list[int]:
     windows, width = tokens, 1
     for wanted in _WINDOWS:
         while width < wanted:
-            windows, width = scrambled(windows[:-width]) + windows[width:], width * 2
+            windows, width = mixed(windows[:-width], windows[width:]), width * 2
         order = np.argsort(windows, kind="stable")
         gaps = np.diff(order)[windows[order[1:]] == windows[order[:-1]]]
         votes += np.bincount(gaps, minlength=len(votes))
@@ -96,27 +91,16 @@ def _likely_periods(tokens: Tokens) -> list[int]:
     )
 
 
-def _runs(mask: NDArray[np.bool_]) -> tuple[Counts, Counts]:
-    """Where each run of true values starts and ends."""
-    borders = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return borders[::2], borders[1::2]
-
-
-def _free_parts(taken: NDArray[np.bool_], start: int, end: int) -> Iterator[tuple[int, int]]:
-    part = taken[start:end]
-    if not part.any():
-        yield start, end
-    elif not part.all():
-        firsts, lasts = _runs(~part)
-        yield from zip((firsts + start).tolist(), (lasts + start).tolist(), strict=True)
+def _runs(mask: NDArray[np.bool_]) -> Counts:
+    """Return a row for each run of true values, with its start and its end."""
+    padded = np.concatenate([[False], mask, [False]])
+    return np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
 
 
 def _aligned(
-    loop: Loop, slack: int, tokens: Tokens, crossings: Counts, body: Tokens | None
+    loop: Loop, slack: int, tokens: Counts, crossings: Counts, body: Counts | None
 ) -> Loop:
-    """The loop moved by up to `slack`, to begin like an earlier one or else at a narrow place."""
-    if not slack:
-        return loop
+    """Move a loop by up to `slack`, to begin like an earlier one or else at a narrow place."""
     starts = slice(loop.start, loop.start + slack + 1)
     if body is not None:
         for start in (np.flatnonzero(tokens[starts] == body[0]) + loop.start).tolist():

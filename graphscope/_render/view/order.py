@@ -3,11 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from graphscope._data.column import Column, Mask, Rows
+from graphscope._data.column import Mask, Rows
 from graphscope._data.module_paths import NUMBER, lineage
-from graphscope._render.view.loops import Tokens, scrambled
+from graphscope._diff.labels import mixed
+from graphscope._render.view.loops import Counts
 from graphscope._render.view.scene import Mark, Scene, Wires
 
 TINY = 16
@@ -37,20 +37,20 @@ class Order:
         self.wires = wires.take(np.argsort(wires.target, kind="stable"))
         self.edited = self.marks > Mark.RESHAPED
         self.edited[self.place_of[_rewired_sources(scene)]] = True
-        self.shapes = self.codes(scene.nodes.structure.shapes)
-        self.lines = self.codes(scene.nodes.structure.location)
+        self.shapes = scene.nodes.structure.shapes.codes[self.rows]
+        self.lines = scene.nodes.structure.location.codes[self.rows]
         self.paths, self._enclosing = _module_table(scene)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def modules(self, places: slice | NDArray[np.int64], level: int) -> Rows:
-        """The module, `level` deep, around each place: an index into `paths`, or -1."""
+    def modules(self, places: slice | Counts, level: int) -> Rows:
+        """Return the module, `level` deep, around each place: an index into `paths`, or -1."""
         codes = self.scene.nodes.structure.module.codes[self.rows[places]]
         return self._enclosing[:, min(level, self._enclosing.shape[1] - 1)].take(codes)
 
-    def rows_at(self, places: NDArray[np.int64]) -> Rows:
-        """All the rows that these places hold, tucked leaves included."""
+    def rows_at(self, places: Counts) -> Rows:
+        """Return all the rows that these places hold, tucked leaves included."""
         by_place, first = self._by_place
         counts = first[places + 1] - first[places]
         offsets = np.repeat(first[places] - np.cumsum(counts) + counts, counts)
@@ -58,38 +58,30 @@ class Order:
         return rows
 
     @cached_property
-    def tokens(self) -> Tokens:
+    def tokens(self) -> Counts:
         """A hash that is equal where two places play the same part, as "h.0.mlp" and "h.1.mlp" do.
 
         The line is part of it, so that no line is given the time or the NaN of another.
         """
         labels = self.scene.nodes.structure
-        role = self.codes(labels.module.map(lambda path: NUMBER.sub("", path or "")))
-        state = np.where(self.marks > Mark.RESHAPED, self.marks, 0) * 4
-        state += self.edited * 2 + self.spotlight
-        tokens = self.codes(labels.op)
-        for part in (role, self.lines, state.astype(np.uint64)):
-            tokens = scrambled(tokens) + part
-        return scrambled(tokens)
+        roles = labels.module.map(lambda path: NUMBER.sub("", path or ""))
+        state = np.maximum(self.marks, Mark.RESHAPED) * 4 + self.edited * 2 + self.spotlight
+        return mixed(labels.op.codes[self.rows], roles.codes[self.rows], self.lines, state)
 
     @cached_property
-    def crossings(self) -> NDArray[np.int64]:
+    def crossings(self) -> Counts:
         """How many edges pass from before each place to it or beyond. Few make a good cut."""
         opened, closed = (np.bincount(ends + 1, minlength=len(self) + 1) for ends in self.wires[:2])
         return np.cumsum(opened - closed)
 
-    def codes(self, column: Column[object]) -> Tokens:
-        """Return the code that a column of the scene has at each place."""
-        return column.codes[self.rows].astype(np.uint64)
-
     @cached_property
-    def _by_place(self) -> tuple[Rows, NDArray[np.int64]]:
+    def _by_place(self) -> tuple[Rows, Counts]:
         by_place = np.argsort(self.place_of, kind="stable").astype(np.int32)
         return by_place, np.append(0, np.cumsum(np.bincount(self.place_of)))
 
 
 def _hosts(scene: Scene) -> Rows:
-    """The row whose box holds each row: itself, or for most leaves their first consumer."""
+    """Return the row whose box holds each row: itself, or for most leaves their first consumer."""
     count, wires, marks = len(scene.nodes), scene.wires, scene.marks
     hosts = np.arange(count, dtype=np.int32)
     if count <= TINY:

@@ -2,26 +2,20 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, get_args
 
 import numpy as np
 
 from graphscope._data.column import Mask
-from graphscope._render.view.loops import Counts, Loop, Tokens, find_loops, scrambled
+from graphscope._diff.labels import mixed
+from graphscope._render.view.loops import Counts, Loop, find_loops
 from graphscope._render.view.order import TINY, Order
 
 Kind = Literal["model", "op", "module", "repeat", "line", "stretch"]
 
-_KINDS: tuple[Kind, ...] = ("op", "module", "repeat", "line", "stretch")
-_OP, _MODULE, _REPEAT, _LINE, _STRETCH = range(len(_KINDS))
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+_OP, _MODULE, _REPEAT, _LINE, _STRETCH = range(1, len(_KINDS))
 _FEW, _SLICES = 8, 12
-
-
-class Part(NamedTuple):
-    kind: Kind
-    start: int
-    length: int
-    times: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class _Parts:
         return np.logical_or.reduceat(places[first : self.end], self.starts - first)
 
     def merged(self, joins: Mask, kind: int) -> "_Parts":
-        """Each part that `joins` the one before it does so, unless only one would be left."""
+        """Add each part that `joins` to the one before it, unless only one would be left."""
         kept = np.flatnonzero(~joins)
         if len(kept) < 2:
             return self
@@ -54,8 +48,8 @@ class _Parts:
         return _Parts(self.starts[kept], kinds, times, self.end)
 
 
-def split(order: Order, start: int, end: int, level: int) -> list[Part]:
-    """The parts of a range that lies inside `level` modules."""
+def split(order: Order, start: int, end: int, level: int) -> list[tuple[Kind, int, int, int]]:
+    """Cut a range inside `level` modules into parts: each a kind, start, length and repeats."""
     calls = _calls(order, start, end, level)
     parts = _with_loops(order, calls, by_shape=True)
     if len(parts) > _FEW:
@@ -63,14 +57,12 @@ def split(order: Order, start: int, end: int, level: int) -> list[Part]:
     if len(order.scene.nodes) > TINY:
         parts = _with_lines(order, _with_quiet_stretches(order, parts))
     parts = _within_limit(order, parts)
-    columns = (
-        column.tolist() for column in (parts.kinds, parts.starts, parts.lengths, parts.times)
-    )
-    return [Part(_KINDS[kind], *numbers) for kind, *numbers in zip(*columns, strict=True)]
+    rows = np.c_[parts.kinds, parts.starts, parts.lengths, parts.times].tolist()
+    return [(_KINDS[kind], start, length, times) for kind, start, length, times in rows]
 
 
 def _calls(order: Order, start: int, end: int, level: int) -> _Parts:
-    """One part for each call of a child module, and one for each op outside them."""
+    """Make a part of each call of a child module, and of each op outside them."""
     modules = order.modules(slice(start, end), level)
     firsts = np.flatnonzero((modules < 0) | (np.diff(modules, prepend=-1) != 0))
     kinds = np.where(modules[firsts] < 0, _OP, _MODULE)
@@ -78,12 +70,13 @@ def _calls(order: Order, start: int, end: int, level: int) -> _Parts:
 
 
 def _with_loops(order: Order, calls: _Parts, *, by_shape: bool) -> _Parts:
-    """`by_shape` keeps apart modules that differ only in size, like the stages of a U-Net."""
-    tokens, modules = _tokens(order, calls), calls.kinds == _MODULE
+    """Join repeats. `by_shape` keeps apart modules that differ in size, like a U-Net's stages."""
+    start, lengths = calls.starts[0], calls.lengths
+    offsets = np.arange(start, calls.end) - np.repeat(calls.starts, lengths)
+    tokens = np.add.reduceat(mixed(order.tokens[start : calls.end], offsets), calls.starts - start)
     if by_shape:
-        tokens += np.where(modules, order.shapes[calls.starts + calls.lengths - 1], np.uint64(0))
+        tokens += (calls.kinds == _MODULE) * order.shapes[calls.starts + lengths - 1]
     kept, kinds, times = np.ones(len(calls), bool), calls.kinds.copy(), calls.times.copy()
-    lengths = calls.lengths
     for loop in find_loops(tokens, lengths, order.crossings[calls.starts]):
         main = order.sliced and lengths[loop.start : loop.end].sum() > len(order) / 4
         for piece in _slices(loop) if main else [loop]:
@@ -93,18 +86,10 @@ def _with_loops(order: Order, calls: _Parts, *, by_shape: bool) -> _Parts:
 
 
 def _slices(loop: Loop) -> list[Loop]:
-    """A loop as several shorter ones. An iteration that ends up alone is no loop."""
+    """Cut a loop into several shorter ones. An iteration that ends up alone is no loop."""
     cuts = np.linspace(0, loop.times, _SLICES + 1).round().astype(int).tolist()
     pieces = (Loop(loop.start + a * loop.period, loop.period, b - a) for a, b in pairwise(cuts))
     return [piece for piece in pieces if piece.times > 1]
-
-
-def _tokens(order: Order, parts: _Parts) -> Tokens:
-    """A hash of each part's tokens and their order."""
-    start = parts.starts[0]
-    offsets = np.arange(start, parts.end) - np.repeat(parts.starts, parts.lengths)
-    placed = scrambled(order.tokens[start : parts.end] + offsets.astype(np.uint64))
-    return np.add.reduceat(placed, parts.starts - start)
 
 
 def _with_quiet_stretches(order: Order, parts: _Parts) -> _Parts:
@@ -120,6 +105,7 @@ def _with_quiet_stretches(order: Order, parts: _Parts) -> _Parts:
 
 
 def _with_lines(order: Order, parts: _Parts) -> _Parts:
+    """Where there are many parts, join the unedited ops that come from one line."""
     if len(parts) <= _FEW:
         return parts
     lines = order.lines[parts.starts]
@@ -129,7 +115,7 @@ def _with_lines(order: Order, parts: _Parts) -> _Parts:
 
 
 def _within_limit(order: Order, parts: _Parts) -> _Parts:
-    """Too many parts become a few stretches of about equal count, cut where few edges cross."""
+    """Join too many parts into a few stretches of about equal count, cut where few edges cross."""
     if len(parts) <= order.most_children:
         return parts
     stretches = min(_FEW, order.most_children, -(-len(parts) // _FEW) + 1)
@@ -143,5 +129,5 @@ def _within_limit(order: Order, parts: _Parts) -> _Parts:
 
 
 def _follows(mask: Mask) -> Mask:
-    """Where a value is true, and so is the one before it."""
+    """Mask the true values that follow a true value."""
     return np.append(False, mask[1:] & mask[:-1])

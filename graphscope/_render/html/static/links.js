@@ -118,7 +118,8 @@ function meant(candidates, quoted, parent) {
 // Every "model.py:27" in the report becomes a link to that line.
 function linkLines() {
   const shown = new Set($$("[data-line]").map((cell) => Number(cell.dataset.line)));
-  const byLabel = Map.groupBy(shown, (place) => places[place].label);
+  // A package's line is named without its package too, as in a hunk's title.
+  const byLabel = Map.groupBy(shown, (place) => places[place].label.replace(/ \([^()]*\)$/, ""));
   if (!byLabel.size) return;
   const choices = [...byLabel.keys()].map((label) => label.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   const pattern = new RegExp(`(?<!\\w)(${choices.join("|")})(?!\\d)`);
@@ -126,7 +127,7 @@ function linkLines() {
   for (const text of nodes.filter((node) => node.nodeType === Node.TEXT_NODE)) {
     const [pieces, parent] = [text.data.split(pattern), text.parentElement];
     text.replaceWith(...pieces.map((piece, number) => number % 2 === 0 ? piece : link(piece, "#source", () => {
-      const quoted = pieces[number + 1].trimStart() || (parent.nextElementSibling?.textContent ?? "");
+      const quoted = pieces[number + 1].replace(/^ \([^()]*\)/, "").trimStart() || (parent.nextElementSibling?.textContent ?? "");
       const { step } = targetOf(parent);
       if (step !== undefined) showStep(step);
       showInSource(meant(byLabel.get(piece), quoted, parent), panelsToSearch(step));
