@@ -90,9 +90,7 @@ class LoopLines(Probe):
         scale = {phase: seconds[phase] / max(total, 1e-9) for phase, total in sampled_in.items()}
         phase_of_line, lines = self._phase_of_lines(), []
         writers = [*self._by_parameter.values()]
-        by_parameter = {
-            line.branching_from(self._backward) for line in [*self._by_parameter.values()]
-        }
+        by_parameter = {line.branching_from(self._backward) for line in writers}
         for (marked, stack), weight in sampled.items():
             if (location := self._located(stack)) is None or weight <= 0:
                 continue
