@@ -7,10 +7,10 @@ of a class that is not listed vanishes, so nothing that is added later can leak.
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import cache
-from inspect import Parameter, signature
+from inspect import Parameter, Signature, signature
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
@@ -38,6 +38,7 @@ _NUMBERS = (int, float, range, np.ndarray, np.number, np.bool_)
 _TELLING = re.compile(r"(?=.{6}).*\w.*[^\w.,:].*|\W.*\w{4}.*")
 # Other names of a side are paths, command lines and revisions.
 _PLAIN_NAME = re.compile(r"\w+|(ranks?|step) \d([\d,– ]|and)*")
+_signature: Callable[[type], Signature] = cache(signature)
 _SIDES = ("before", "after")
 
 
@@ -210,9 +211,8 @@ def _parts(value: Any) -> dict[Any, Any]:
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-@cache
 def _fields(kind: type) -> Mapping[str, Parameter]:
     """Return what a dataclass, a named tuple or a recording is built from. Others have nothing."""
     if issubclass(kind, Recording):
-        return signature(Recording).parameters
-    return signature(kind).parameters if is_dataclass(kind) or hasattr(kind, "_fields") else {}
+        return _signature(Recording).parameters
+    return _signature(kind).parameters if is_dataclass(kind) or hasattr(kind, "_fields") else {}

@@ -1,6 +1,7 @@
 """What the tracer has seen so far, whichever way the interpreter reports it."""
 
 import dis
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Callable
@@ -45,8 +46,9 @@ class Tally:
         if outcome is not None:
             self._path.append(2 * self._indices.setdefault(site, len(self._indices)) + outcome)
 
-    def notice_read(self, frame: FrameType | None) -> None:
-        """Note that a tensor's value has just become a Python value, somewhere below `frame`."""
+    def notice_read(self) -> None:
+        """Note that a tensor's value has just become a Python value, somewhere below the caller."""
+        frame: FrameType | None = sys._getframe(1)
         callers: list[tuple[int, int, int]] = []
         while frame is not None:
             if plan := self.known_plan(frame.f_code):
@@ -61,8 +63,10 @@ class Tally:
     def lacks_source(self) -> bool:
         return any(plan and plan.choices and not plan.source for _, plan in self._plans.values())
 
-    def trace(self) -> Trace:
-        """Return the branches with their counts, and the path through them."""
+    def trace(self) -> Trace | None:
+        """Return the branches and the path through them, or None if it had to step aside."""
+        if self.gave_way:
+            return None
         counts = Counter(self._path)
         sources = {code.co_filename: p.source for code, p in self._plans.values() if p and p.source}
         lines = {file: source.split("\n") for file, source in sources.items()}
