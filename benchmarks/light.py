@@ -5,6 +5,7 @@ Each figure is CPU time under graphscope over the plain CPU time of the same wor
 
 import copy
 import importlib
+import math
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -76,32 +78,51 @@ def cpu_seconds(work):
 
 
 def in_a_process(work, *command):
-    """The CPU time of some work in a process of its own, which may run under a command."""
+    """The CPU time of some work in a process of its own, and the wall time of the whole command."""
     words = [sys.executable, *command, "-m", "benchmarks.light", work.__name__]
+    began = time.perf_counter()
     done = subprocess.run(words, capture_output=True, text=True, check=False)
-    return float(re.search(r"CPU seconds: ([\d.]+)", done.stdout + done.stderr)[1])
+    inside = float(re.search(r"CPU seconds: ([\d.]+)", done.stdout + done.stderr)[1])
+    return np.array([inside, time.perf_counter() - began])
 
 
 def under(command, work):
+    """Both of those times under a command, over the plain ones: the medians of three pairs."""
     with tempfile.TemporaryDirectory() as folder:
         words = ("-m", "graphscope", command, "-o", str(Path(folder, "report.md")))
-        return in_a_process(work, *words) / in_a_process(work)
+        return np.median([in_a_process(work, *words) / in_a_process(work) for _ in range(3)], 0)
 
 
-def on_a_budget(workload, seconds=30):
-    """The cost of one long run, which pauses for a plain step after each of its own."""
+def tiny_iterations():
+    """Twenty steps of a recurrent cell of width 8, with an update: about a millisecond."""
+    cell, rows = nn.RNNCell(8, 8), torch.randn(20, 2, 8)
+    optimizer = torch.optim.SGD(cell.parameters(), lr=1e-3)
+
+    def forward():
+        optimizer.step()
+        optimizer.zero_grad()
+        state = None
+        for row in rows:
+            state = cell(row, state)
+        return state.square().mean()
+
+    return cell, forward
+
+
+def on_a_budget(workload, seconds):
+    """The cost of one long run, which pauses five times a second for as many plain steps."""
     _, forward = workload()
-    recording, plain, watched = gs.record(overhead=0.02), 0.0, 0.0
 
-    def step():
-        forward().backward()
+    def steps(count):
+        return cpu_seconds(lambda: [forward().backward() for _ in range(count)])
 
-    step()
-    with recording:
+    steps(1)
+    count, plain, watched = math.ceil(0.2 / steps(1)), 0.0, 0.0
+    with gs.record(overhead=0.02):
         while plain < seconds:
-            watched += cpu_seconds(step)
+            watched += steps(count)
             with outer_recording_paused():
-                plain += cpu_seconds(step)
+                plain += steps(count)
     return watched / plain
 
 
@@ -112,6 +133,7 @@ WORKS = {
     rollout: "check",
     moving_average: "run",
 }
+BUDGETED = {workloads.gpt2: 60, workloads.encoder: 60, workloads.lstm: 60, tiny_iterations: 10}
 
 
 def main():
@@ -122,9 +144,10 @@ def main():
         print(f"CPU seconds: {cpu_seconds(work):.3f}", flush=True)
         return
     for work, command in WORKS.items():
-        print(f"{work.__name__} under {command}: {under(command, work):.2f}×", flush=True)
-    for workload in (workloads.gpt2, workloads.encoder, workloads.lstm):
-        print(f"{workload.__name__} with overhead=0.02: {on_a_budget(workload):.3f}×", flush=True)
+        inside, whole = under(command, work)
+        print(f"{work.__name__} under {command}: {inside:.2f}×, the command {whole:.2f}×")
+    for workload, seconds in BUDGETED.items():
+        print(f"{workload.__name__} with overhead=0.02: {on_a_budget(workload, seconds):.3f}×")
 
 
 if __name__ == "__main__":
