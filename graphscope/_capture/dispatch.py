@@ -19,11 +19,11 @@ T = TypeVar("T", bound=Probe)
 Handlers = list[Any]
 """Bound methods of probes."""
 
-_EVENTS = [
-    event
+_EVENTS = {
+    name: event
     for name, event in vars(Probe).items()
     if callable(event) and name not in ("__init__", "is_wanted")
-]
+}
 
 
 def _rank(kind: type[Probe]) -> tuple[int, int]:
@@ -38,26 +38,30 @@ class Probes:
         self.lost: list[str] = []
         self.lock = threading.RLock()
         """Held while probes work, so that another thread can read the recording in between."""
-        self.handlers: dict[Callable[..., Any], Handlers] = {event: [] for event in _EVENTS}
-        self.on_data: set[Function | None] = set()
-        """The functions whose calls on plain data some probe needs, with None for all."""
-        self._after_call_of: dict[Function, Handlers] = {}
-        self._after_any_call: Handlers = []
-        self._probes: list[Probe] = []
+        self._connect([])
 
     def make(self, kinds: list[type[Probe]], context: Context) -> None:
         """Make the wanted probes, stage by stage, and each after those that it needs."""
         for kind in sorted(kinds, key=_rank):
             if kind.is_wanted(context.options):
-                self._probes.append(kind(context, *map(self.find, kind.needs)))
-        self._connect()
+                self.add(kind(context, *map(self.find, kind.needs)))
 
     def find(self, kind: type[T]) -> T:
         return next(probe for probe in self._probes if isinstance(probe, kind))
 
     def add(self, probe: Probe) -> None:
+        """Send a probe the events that it overrides, after all earlier probes."""
         self._probes.append(probe)
-        self._connect()
+        own = {name for kind in type(probe).__mro__ if kind is not Probe for name in vars(kind)}
+        for name in own & _EVENTS.keys():
+            self.handlers[_EVENTS[name]].append(getattr(probe, name))
+        if probe.sees_data or "before_call" in own:
+            self.on_data.update(probe.functions or [None])
+        if "after_call" in own:
+            chosen, table, others = probe.functions, self._after_call_of, self._after_any_call
+            for function in table if chosen is None else chosen:
+                table[function] = [*table.get(function, others), probe.after_call]
+            others += [probe.after_call] * (chosen is None)
 
     @contextmanager
     def including(self, probe: Probe) -> Iterator[None]:
@@ -65,8 +69,7 @@ class Probes:
         try:
             yield
         finally:
-            self._probes = [other for other in self._probes if other is not probe]
-            self._connect()
+            self._connect([other for other in self._probes if other is not probe])
 
     def send(
         self, event: Callable[Concatenate[Probe, P], None], *args: P.args, **_: P.kwargs
@@ -125,8 +128,7 @@ class Probes:
         for probe in self._probes:
             if any(isinstance(gone, probe.needs) for gone in dropped):
                 dropped.append(probe)
-        self._probes = [probe for probe in self._probes if probe not in dropped]
-        self._connect()
+        self._connect([probe for probe in self._probes if probe not in dropped])
         for probe in reversed(dropped):
             for undo in (probe.pause, probe.finish):
                 with suppress(Exception):
@@ -135,23 +137,13 @@ class Probes:
         self.lost.append(f"{described(error)}, so the recording lacks: {what}.")
         warn(f"{self.lost[-1]} Training and the rest of the recording go on.")
 
-    def _connect(self) -> None:
-        self.handlers = {
-            event: [
-                getattr(probe, event.__name__)
-                for probe in self._probes
-                if getattr(type(probe), event.__name__) is not event
-            ]
-            for event in _EVENTS
-        }
-        after = [
-            (handler, handler.__self__.functions) for handler in self.handlers[Probe.after_call]
-        ]
-        self._after_any_call = [handler for handler, chosen in after if chosen is None]
-        readers = [probe for probe in self._probes if probe.sees_data]
-        self.on_data = {function for probe in readers for function in probe.functions or [None]}
-        self.on_data |= {None for _ in self.handlers[Probe.before_call]}
-        self._after_call_of = {
-            function: [handler for handler, chosen in after if chosen is None or function in chosen]
-            for function in frozenset().union(*(chosen or () for _, chosen in after))
-        }
+    def _connect(self, probes: list[Probe]) -> None:
+        """Start afresh with these probes."""
+        self.handlers: dict[Callable[..., Any], Handlers] = {e: [] for e in _EVENTS.values()}
+        self.on_data: set[Function | None] = set()
+        """The functions whose calls on plain data some probe needs, with None for all."""
+        self._probes: list[Probe] = []
+        self._after_any_call: Handlers = []
+        self._after_call_of: dict[Function, Handlers] = {}
+        for probe in probes:
+            self.add(probe)

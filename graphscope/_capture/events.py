@@ -76,6 +76,8 @@ class ModuleCall:
     caller: ModuleName | None
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    location: Location | None
+    """While torch calls are not followed, only an outermost call has one."""
     labels: NodeLabels
     in_backward: bool
     draft: StepDraft | None

@@ -288,6 +288,7 @@ class Recorder:
         function: Function,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        inputs: list[Tensor],
         region: Region | None = None,
     ) -> Call | None:
         """Begin a torch call. All nodes made until `leave_call` get the caller's line."""
@@ -296,7 +297,6 @@ class Recorder:
             if (labels := self.labels_here()) is None:
                 return None
             steps, first = self.steps, next_sequence_nr()
-            inputs = tensors_in((args, kwargs) if kwargs else args)
             location = self.lines.of(sys._getframe(2))
             call = Call(
                 function, args, kwargs, inputs, location, labels, labels.line, first, region,
@@ -407,10 +407,13 @@ class Recorder:
                 labels.modules.mark(next_sequence_nr(), name)
             if draft := self.steps.draft:
                 draft.called_modules = True
-            call = ModuleCall(module, name, caller, args, kwargs, labels, self._depth > 0, draft)
+            line = None
+            if self.hooks.mode.on or caller is None:
+                line = self.lines.enter(sys._getframe(1), is_outermost=caller is None)
+            call = ModuleCall(
+                module, name, caller, args, kwargs, line, labels, self._depth > 0, draft
+            )
             self.probes.send(Probe.before_module, call)
-            if self.hooks.mode.on:
-                self.lines.enter(sys._getframe(1), is_outermost=caller is None)
             return call
         except Exception as error:
             self._fail(error)

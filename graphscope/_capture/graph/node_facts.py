@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -40,8 +41,9 @@ def add_outputs(nodes: Sequence[AutogradNode], outputs: Ragged[Output]) -> None:
     """Add a row for each node, with the dtype and shape of each of its outputs."""
     try:
         by_node = list(map(torch_private.output_metadata, nodes))
-        parts = chain.from_iterable(by_node)
-        outputs.extend(map(len, by_node), ((part.dtype, tuple(part.shape)) for part in parts))
+        parts = list(chain.from_iterable(by_node))
+        sizes = map(tuple, map(attrgetter("shape"), parts))
+        outputs.extend(map(len, by_node), zip(map(attrgetter("dtype"), parts), sizes, strict=True))
     except (RuntimeError, AttributeError, TypeError):
         unusual = list(map(outputs_of, nodes))
         outputs.extend(map(len, unusual), chain.from_iterable(unusual))

@@ -28,7 +28,7 @@ PARAMETER_STORAGES = "graphscope_parameter_storages"
 # Torch does not show what these hold: the node inside a write to a view, and nodes written in C++.
 _HIDING = {"CopySlices", *ANONYMOUS}
 _UNUSUAL = {COMPILED, *_HIDING}
-_IS_WEIGHT = {Tensor: False, Parameter: True}
+_IS_WEIGHT: dict[type, bool] = {Tensor: False, Parameter: True}
 
 _Form = tuple[str, tuple[int, ...], torch.dtype]
 """A saved tensor's slot, shape and dtype."""
@@ -142,13 +142,15 @@ def _all_saved(nodes: Sequence[AutogradNode]) -> Iterator[tuple[int, str, Any]]:
     for row, node in enumerate(nodes):
         for slot in slots[type(node)]:
             try:
-                raw = getattr(node, slot)
+                if type(raw := getattr(node, slot)) is tuple:
+                    yield from (
+                        (row, slot, held) for item in raw if (held := item.data) is not None
+                    )
+                elif (value := raw.data) is not None:
+                    yield row, slot, value
             except RuntimeError:  # Already freed.
                 continue
-            for item in raw if type(raw) is tuple else (raw,):
-                if (value := getattr(item, "data", None)) is not None:
-                    yield row, slot, value
-        if type(node) in custom:  # It may also keep tensors as `ctx.x = tensor`.
+        if custom and type(node) in custom:  # It may also keep tensors as `ctx.x = tensor`.
             for name, value in vars(node).items():
                 yield from ((row, name, tensor) for tensor in _tensors(value))
 

@@ -78,11 +78,12 @@ class SourceLines:
         stack = [self._line(*frame) for frame in frames if not _is_library(frame[0])]
         return self._stacked(stack, outer) if stack else outer
 
-    def enter(self, frame: FrameType, *, is_outermost: bool) -> None:
-        """Note a frame of ours that will run until `leave`, so that later walks can stop at it."""
+    def enter(self, frame: FrameType, *, is_outermost: bool) -> Location | None:
+        """Return the line that called a frame of ours. Until `leave`, walks can stop at it."""
         if is_outermost:  # An interrupt can skip `leave`, and the id of a dead frame is used again.
             self._outside.clear()
-        self._outside[id(frame)] = self.of(frame.f_back)
+        self._outside[id(frame)] = line = self.of(frame.f_back)
+        return line
 
     def leave(self, frame: FrameType) -> None:
         self._outside.pop(id(frame), None)

@@ -120,7 +120,7 @@ class CallMode(TorchFunctionMode):
             before, result = versions(inputs), run(*args, **kwargs)
             self._plain.after_call(function, args, kwargs, inputs, before, result)
             return result
-        call, result = receiver.enter_call(function, args, kwargs), None
+        call, result = receiver.enter_call(function, args, kwargs, inputs), None
         try:
             result = run(*args, **kwargs)
             return result
@@ -161,7 +161,8 @@ class CallMode(TorchFunctionMode):
         if is_compiling() or not self.on:
             return run(*args, **kwargs)
         self.states.tell()
-        call, result = self.receiver.enter_call(subject, args, kwargs, region), None
+        inputs = tensors_in((args, kwargs))
+        call, result = self.receiver.enter_call(subject, args, kwargs, inputs, region), None
         try:
             result = run(*args, **kwargs)
             return result

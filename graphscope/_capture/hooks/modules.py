@@ -12,7 +12,7 @@ from graphscope._capture import torch_private
 from graphscope._capture.events import Call
 from graphscope._capture.hooks.calls import CallMode
 from graphscope._capture.hooks.receiver import Arguments, Keywords
-from graphscope._capture.torch_functions import Function
+from graphscope._capture.torch_functions import Function, tensors_in
 from graphscope._capture.torch_private import all_parameters, is_compiling, never_compiled
 
 _Aside = tuple[Call | None]
@@ -104,8 +104,9 @@ class ModuleHooks:
         call = None
         with self._receiver.guard:
             if self._mode.on:
-                inputs = (args, [*all_parameters(module)])
-                call = self._receiver.enter_call(type(module), inputs, kwargs, "module")
+                given = (args, [*all_parameters(module)])
+                inputs = tensors_in((given, kwargs) if kwargs else given)
+                call = self._receiver.enter_call(type(module), given, kwargs, inputs, "module")
             self.is_aside = True
             self._mode.remove()
         return (call,)

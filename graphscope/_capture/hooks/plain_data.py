@@ -71,6 +71,6 @@ class PlainData:
             if not has_grown and torch_private.versions(inputs) == versions:
                 for output in outputs:
                     self._tracker.meet(output)
-            elif call := self._receiver.enter_call(function, args, kwargs):
+            elif call := self._receiver.enter_call(function, args, kwargs, inputs):
                 call.versions = versions
                 self._receiver.leave_call(call, result)

@@ -65,7 +65,7 @@ class LoopLines(Probe):
 
     def before_module(self, call: ModuleCall) -> None:
         if call.caller is None and not call.in_backward:
-            self._learn(self.context.lines.here(), "forward")
+            self._learn(call.location, "forward")
 
     def after_call(self, call: Call) -> None:
         if call.labels.module is not None or call.in_backward:

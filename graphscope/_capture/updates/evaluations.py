@@ -152,7 +152,7 @@ class Evaluations(Probe):
         return map(copy, list(self._lines.values()))
 
     def _line_of(self, call: ModuleCall) -> ModelCalls | None:
-        location, modes = self.context.lines.here(), (call.module.training, torch.is_grad_enabled())
+        location, modes = call.location, (call.module.training, torch.is_grad_enabled())
         key = id(location), call.name.type, modes
         if key not in self._lines and len(self._lines) < _MOST_LINES:
             mask = Mask(self._log.mask_of(call.module))

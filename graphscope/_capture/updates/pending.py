@@ -25,6 +25,7 @@ class PendingGraphs(Generic[T]):
 
     def __init__(self) -> None:
         self._graphs: list[tuple[T, int, ref[_Token]]] = []
+        self._freed: list[ref[_Token]] = []
 
     def __iter__(self) -> Iterator[T]:
         return (item for item, _, _ in self._graphs)
@@ -35,7 +36,7 @@ class PendingGraphs(Generic[T]):
         if not is_possible or (node := torch_private.history(output, output._version)) is None:
             return False
         token = node.metadata.setdefault(_Token, _Token())
-        self._graphs.append((item, torch_private.sequence_nr(node), ref(token)))
+        self._graphs.append((item, torch_private.sequence_nr(node), ref(token, self._freed.append)))
         return True
 
     def take_reached(self, run: Pass) -> list[T]:
@@ -47,6 +48,9 @@ class PendingGraphs(Generic[T]):
 
     def take_freed(self) -> list[T]:
         """Remove and return the items whose graphs are gone."""
+        if not self._freed:
+            return []
+        self._freed.clear()
         return self._take([token() is None for _, _, token in self._graphs])
 
     def discard(self, item: T) -> None:
