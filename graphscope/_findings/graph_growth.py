@@ -42,9 +42,9 @@ def find(recording: Recording) -> Iterator[Finding]:
     piles = [growth for growth in leaks if not growth.chained and (growth.kept_at or not chains)]
     yield from map(_finding, chains + piles) if leaks else _growing_lines(recording.steps)
     training = max((step.saved_bytes or 0 for step in recording.steps if step.passes), default=None)
-    for line in recording.facts.of(ModelCalls) if training is not None else ():
-        if line.builds_graph and not line.trained:
-            yield from _evaluation_graphs(line, training or 0)
+    for line in recording.facts.of(ModelCalls):
+        if training is not None and not line.trained:
+            yield from _evaluation_graphs(line, training)
 
 
 def _evaluation_graphs(line: ModelCalls, training_bytes: float) -> Iterator[Finding]:

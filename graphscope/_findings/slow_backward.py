@@ -149,16 +149,15 @@ def _embeddings(graph: _Graph, sparse_tables: set[str | None]) -> Iterator[Findi
     sparse = graph.labels.parameter.where(sparse_tables.__contains__)
     lookups[edges.target[sparse[edges.source]]] = False
     rows = lookups & (graph.read >= _LARGE) & (graph.read >= _SPARSE_WASTE * graph.made)
-    if rows.any():
-        huge = graph.read[rows].sum() >= _SERIOUS
-        rows[edges.source[rows[edges.target] & graph.where({LEAF})[edges.source]]] = True
-        yield from graph.report(
-            rows,
-            "warning" if huge and graph.share(rows) >= _EMBEDDING_SHARE else "note",
-            "the dense gradient of a large embedding",
-            "A gradient for the whole table is made, although few of its rows were read.",
-            "use nn.Embedding(..., sparse=True), with SGD, Adagrad or SparseAdam.",
-        )
+    huge = graph.read[rows].sum() >= _SERIOUS
+    rows[edges.source[rows[edges.target] & graph.where({LEAF})[edges.source]]] = True
+    yield from graph.report(
+        rows,
+        "warning" if huge and graph.share(rows) >= _EMBEDDING_SHARE else "note",
+        "the dense gradient of a large embedding",
+        "A gradient for the whole table is made, although few of its rows were read.",
+        "use nn.Embedding(..., sparse=True), with SGD, Adagrad or SparseAdam.",
+    )
 
 
 def _tiny_nodes(graph: _Graph) -> Iterator[Finding]:

@@ -89,20 +89,17 @@ _FIXED_NETWORK = _Reason(
 
 def find(recording: Recording) -> Iterator[Finding]:
     everyone, explained = recording.facts.of(Parameter), cut_off(recording)
-    if not any(parameter.reached for parameter in everyone):
+    if not any(parameter.reached for parameter in everyone):  # Backward failed at once.
         return
     # An empty parameter, such as a shard that lies on another rank, has nothing to learn.
     starved = [
         p for p in everyone if not (p.reached or p.follows or p in explained or 0 in p.shape)
     ]
-    unheld = [p for p in everyone if p.kept_gradient and not (p.optimizer or p.written)]
-    if histories(recording).mastered:
-        unheld = []
+    mastered = histories(recording).mastered
+    unheld = [p for p in everyone if p.kept_gradient and not (p.optimizer or p.written or mastered)]
 
     orphans = [p for p in starved if p.optimizer == "stepped" and p.holder is None]
     successors = [p for p in unheld if p.holder == "module" and not p.in_eval_mode]
-    if not (orphans and successors):
-        orphans, successors = _replaced_in_training(everyone)
     if orphans and successors:
         yield _replaced(orphans, successors)
         starved = [p for p in starved if p not in orphans]
@@ -122,7 +119,6 @@ def find(recording: Recording) -> Iterator[Finding]:
     if not any(parameter.optimizer == "stepped" for parameter in everyone):
         idle = [p for p in starved if p.optimizer == "in use" or p.module_called is False]
         yield from _grouped(idle, _as_note, "{} {} trainable but {} no gradient")
-    explained.update(orphans)
     if fitful := [p for p in everyone if p.reached and p.missed_updates and p not in explained]:
         yield _fitful(fitful)
 
@@ -138,15 +134,6 @@ def _behind_dropped_loss(recording: Recording, starved: list[Parameter]) -> Find
             lines = places(line.location, line.reassigned_at, *found.locations)
             return replace(found, locations=lines)
     return None
-
-
-def _replaced_in_training(everyone: list[Parameter]) -> tuple[list[Parameter], list[Parameter]]:
-    """Return the parameters that learned until others took their names, and those others."""
-    dropped = {
-        p.name: p for p in everyone if p.name and p.reached and p.missed_updates and not p.holder
-    }
-    heirs = {p.name: p for p in everyone if p.name in dropped and p.reached and not p.optimizer}
-    return [dropped[name] for name in heirs], list(heirs.values())
 
 
 def _role(parameter: Parameter) -> str:
@@ -184,6 +171,7 @@ def _why_unheld(parameter: Parameter, all_fixed: bool) -> _Reason:
 def _grouped(
     parameters: list[Parameter], why: Callable[[Parameter], _Reason], template: str
 ) -> Iterator[Finding]:
+    """Yield one finding for each reason. The template takes a subject and two verbs."""
     groups = defaultdict(list)
     # A layer that is made in each call is there many times.
     for parameter in {

@@ -192,14 +192,13 @@ def _mixed_losses(run: Histories) -> Iterator[Sighting]:
             continue
         first, last, end = update.passes[0], update.passes[-1], update.end
         theirs = users[first][0]
-        is_theirs = theirs.time < last.time and theirs.optimizers != end.optimizers
         is_ours = all(user.optimizers == end.optimizers for user in users[last])
         is_same_line = (
             first.location and last.location and first.location.stack == last.location.stack
         )
         pair = {*theirs.optimizers, *end.optimizers}
         orders = [[n for n in backward.optimizers if n in pair] for backward in (first, last)]
-        if not (is_theirs and is_ours) or is_same_line or len(orders[0]) < 2:
+        if theirs.time >= last.time or not is_ours or is_same_line or len(orders[0]) < 2:
             continue
         # A trunk lies before heads that take turns, and is meant to collect all their gradients.
         is_trunk = orders[0][0] in end.optimizers and len(orders[1]) < 2

@@ -48,9 +48,9 @@ def optimizer(number=0, parameters=A, updates=5, **fields):
     )
 
 
-def found(kind, *facts):
-    return list(RULES[kind].find(Recording([], facts=facts)))
+def found(kind, *facts, steps=()):
+    return list(RULES[kind].find(Recording(steps, facts=facts)))
 
 
-def severities(kind, *facts):
-    return " ".join(finding.severity for finding in found(kind, *facts))
+def severities(kind, *facts, steps=()):
+    return " ".join(finding.severity for finding in found(kind, *facts, steps=steps))

@@ -8,10 +8,28 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from graphscope._data.batches import Batches, WorkerDraw
 from graphscope._data.curves import Curve
-from graphscope._data.facts import Cut, Growth, Parameter, Rounding
+from graphscope._data.experiments import (
+    Derivative,
+    InputDerivative,
+    Leak,
+    Mixing,
+    Slope,
+    TargetView,
+)
+from graphscope._data.facts import (
+    Cut,
+    Growth,
+    NonFiniteStep,
+    Norms,
+    Parameter,
+    Recompilation,
+    Rounding,
+)
 from graphscope._data.time import Time
 from graphscope._data.training import Losses, ModelCalls, ParameterGroup, Rate, Scaler, Schedule
+from tests.findings.learner import Learner, recorded
 from tests.findings.made_up import HERE, LEAVES, THERE, A, B, found, log, optimizer, severities
 
 TWO = optimizer(0, A), optimizer(1, B)
@@ -20,6 +38,12 @@ TWO = optimizer(0, A), optimizer(1, B)
 def cases(*rows):
     """Run a test with each row as its `change` and `expected`."""
     return pytest.mark.parametrize(("change", "expected"), rows)
+
+
+@pytest.fixture(scope="module")
+def steps():
+    """Real steps, for the rules that look for one beside their facts."""
+    return recorded(Learner().train).steps
 
 
 def says(kind, words, *facts):
@@ -452,3 +476,151 @@ def test_gradients_may_go_to_master_copies(change, expected):
     master = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
     weight = replace(WEIGHT, reached=True, kept_gradient=True)
     assert severities("unused_parameter", log(change), master, weight) == expected
+
+
+@cases(
+    ({}, "replaced"),
+    ({"old": {"holder": "module"}}, "in no optimizer"),
+    ({"old": {"optimizer": "idle"}}, "in no optimizer"),
+    ({"new": {"holder": "plain container"}}, "in no optimizer"),
+    ({"new": {"in_eval_mode": True}}, "in no optimizer"),
+    ({"new": {"optimizer": "stepped"}}, "no gradient"),
+)
+def test_what_shows_that_a_parameter_was_replaced(change, expected):
+    old = replace(WEIGHT, **{"holder": None, "optimizer": "stepped"} | change.get("old", {}))
+    new = replace(WEIGHT, reached=True, kept_gradient=True, **change.get("new", {}))
+    messages = [finding.message for finding in found("unused_parameter", old, new)]
+    assert expected in messages[-1]
+    assert ("replaced" in messages[0]) == (expected == "replaced")
+
+
+@cases(({}, True), ({"parameters": B}, False), ({"backpropagated": 1}, False))
+def test_which_dropped_loss_explains_a_starved_parameter(change, expected):
+    learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
+    line = Losses(HERE, 0, dropped=3, **{"parameters": A} | change)
+    starved = replace(WEIGHT, optimizer="stepped")
+    (finding,) = found("unused_parameter", log(""), learner, starved, line)
+    assert ("never backpropagated" in finding.explanation) == expected
+
+
+# Evaluations, non-finite losses and compilation
+
+
+@cases(
+    ({}, "warning"),
+    ({"most_alive": 3}, ""),
+    ({"trained": True}, ""),
+    ({"is_training": True, "dropped": 1}, ""),
+    ({"is_training": True, "scored_at": THERE}, ""),
+    ({"is_training": True, "scored_at": THERE, "dropped": 1}, "warning"),
+    ({"is_training": True, "scored_at": THERE, "over_loader": True}, "warning"),
+    ({"most_alive": 1, "saved_bytes": 7e7}, "warning"),
+    ({"most_alive": 1, "saved_bytes": 6e7}, ""),
+    ({"most_alive": 1, "saved_bytes": 7e7, "is_training": True}, ""),
+)
+def test_when_the_graphs_of_an_evaluation_count(change, expected, steps):
+    line = replace(CALLS, **{"is_training": False, "builds_graph": True, "most_alive": 4} | change)
+    assert severities("graph_growth", line, steps=steps) == expected
+    assert not found("graph_growth", line)
+
+
+def test_two_models_that_feed_one_score_are_reported_once():
+    first = replace(CALLS, dropout_at=HERE, scored_at=THERE)
+    assert severities("train_mode", first, replace(first, location=THERE)) == "warning"
+    assert severities("train_mode", first, replace(first, scored_at=HERE)) == "warning warning"
+
+
+@cases(((1, 21), True), ((1, 19), False), ((9e8, 1.1e9), True), ((8e8, 9e8), False))
+def test_how_far_weights_must_have_run_away(change, expected, steps):
+    norms = Norms(0, 1.0, weights=change[0]), Norms(1, np.nan, weights=change[1])
+    bad = NonFiniteStep(1, False, None, 1, norms, 0, HERE, None, None, ())
+    (finding,) = found("nan_gradient", bad, steps=steps)
+    assert ("drove the weights" in finding.message) == expected
+
+
+@cases((True, "warning"), (False, ""))
+def test_one_recompilation_counts_if_torch_gave_up(change, expected):
+    fact = Recompilation(0, "f", HERE, "size mismatch", 1.0, change)
+    assert severities("recompilation", fact) == expected
+
+
+# Experiments and data
+
+
+@cases(
+    ({}, ""),
+    ({"along_gradient": Slope(1, 1.06)}, "warning"),
+    ({"along_gradient": Slope(1, 1.04)}, ""),
+    ({"at_random": Slope(1, 1.3)}, "warning"),
+    ({"at_random": Slope(1, 1.2)}, ""),
+    ({"along_gradient": Slope(1, 2), "unmoved": 0.95}, ""),
+    ({"along_gradient": Slope(1, 2), "is_zero": True}, "note"),
+    ({"along_gradient": Slope(1, None)}, "note"),
+    ({"along_gradient": Slope(1, None), "unmoved": 0.95}, ""),
+)
+def test_how_far_a_backward_may_miss(change, expected):
+    right = InputDerivative(0, Slope(1, 1), Slope(1, 1), 0, False, False, False)
+    fact = Derivative("F", (HERE,), (replace(right, **change),), rounds=False, is_linear=True)
+    assert severities("wrong_gradient", fact) == expected
+    assert not found("wrong_gradient", replace(fact, rounds=True))
+
+
+LEAK = Leak(0, 8, 0, 1, (HERE,), "lstm", (8, 5, 3), (8, 5, 3))
+
+
+@cases(
+    (({}, False), "warning"),
+    (({"given": (8, 3)}, False), ""),
+    (({"given": (8, 1, 3)}, False), ""),
+    (({"given": (8, 3)}, True), "warning"),
+    (({"call": "view"}, False), "warning"),
+    (({"call": "view", "made": (40, 3)}, False), ""),
+    (({"call": "softmax"}, True), "warning"),
+    (({"call": "softmax"}, False), ""),
+    (({"call": "matmul"}, True), "note"),
+    (({"call": "matmul", "made": (8, 8)}, True), ""),
+)
+def test_which_mixing_of_samples_no_design_explains(change, expected):
+    fact = Mixing("model", HERE, (8, 5, 3), change[1], (replace(LEAK, **change[0]),))
+    assert severities("mixed_samples", fact) == expected
+    assert not found("mixed_samples", replace(fact, only_in_training=True))
+
+
+def test_mixing_must_be_a_mistake_along_each_axis_that_may_hold_the_samples():
+    leaks = LEAK, replace(LEAK, call="matmul")
+    assert not found("mixed_samples", Mixing("model", HERE, (8, 5, 3), False, leaks))
+
+
+@cases(
+    ({"offset": 1}, "note"),
+    ({"offset": 1, "leak": None}, ""),
+    ({}, ""),
+    ({"is_causal": True}, "warning"),
+    ({"is_scattered": True}, "warning"),
+    ({"is_causal": True, "leak": None}, ""),
+)
+def test_which_models_must_not_see_their_targets(change, expected):
+    fact = replace(TargetView("model", HERE, THERE, 0, LEAK), **change)
+    assert severities("target_leak", fact) == expected
+
+
+@cases(
+    (({"worker": 1}, 1), "warning"),
+    (({"worker": 1, "stream": 2}, 1), ""),
+    (({"worker": 1, "loader_at": THERE}, 1), ""),
+    (({"epoch": 1}, 1), ""),
+    (({"epoch": 1}, 2), "note"),
+    (({"epoch": 1, "is_shuffled": False}, 2), "warning"),
+)
+def test_which_repeats_of_a_random_stream_count(change, expected):
+    draw = WorkerDraw(HERE, 0, 0, THERE, 1, is_global=False, is_shuffled=True)
+    draws, epoch = (replace(draw, **change[0]), draw), Batches(HERE, 0, ((0,), (1,)), (), True)
+    assert severities("repeated_data", *draws, *[epoch] * change[1]) == expected
+    assert not found("repeated_data", *draws, *[replace(epoch, evaluates=True)] * change[1])
+
+
+@cases((8, "note"), (7, ""))
+def test_how_many_samples_must_overlap(change, expected):
+    training = Batches(HERE, 0, (), (tuple(range(20)),), trains=True)
+    evaluation = Batches(THERE, 1, (), (tuple(range(change)),), evaluates=True)
+    assert severities("data_overlap", training, evaluation) == expected

@@ -143,6 +143,33 @@ def test_two_small_slopes_among_many_sound_layers_are_no_fading():
     assert not severities(train(loss_of), "dead_gradient")
 
 
+@pytest.mark.parametrize(
+    ("loss_of", "expected"),
+    [
+        (lambda m, x: m[0](x).relu().mean(), ["warning"]),
+        (lambda m, x: m[1](fn.hardtanh(m[0](x) + 2, 0, 9)).sum(), ["warning"]),
+        (lambda m, x: m[1](m[0](x) * (x > 0)).sum(), []),
+    ],
+)
+def test_which_operations_can_die_in_training(loss_of, expected):
+    found = train(lambda m, x, step: loss_of(m, x if step < 2 else -9 * x), 8)
+    assert severities(found, "dead_gradient") == expected
+
+
+def test_a_row_that_is_never_picked_is_not_dead():
+    found = train(lambda m, x, _: torch.stack([m[0](x).sin(), m[1](x)])[1].sum())
+    assert not severities(found, "dead_gradient")
+
+
+def test_a_norm_whose_tiny_gain_learns_will_let_gradient_through():
+    def loss_of(m, x, _):
+        wide = torch.cat([m[0](x), x.square()], 1)
+        gain = torch.cat([m[2].bias, m[3].bias]) + 1e-9
+        return (fn.layer_norm(wide, (4,), gain) * torch.arange(4)).sum() + m[1](x).sum()
+
+    assert not severities(train(loss_of), "dead_gradient")
+
+
 def test_a_bias_that_cancels_in_a_difference_is_not_dead():
     def loss_of(m, x, _):
         return ((m[1](x) + m[0].bias) - (x + m[0].bias)).sum()
@@ -154,6 +181,41 @@ def test_a_bias_that_cancels_in_a_difference_is_not_dead():
 def test_how_far_above_zero_a_log_probability_may_be(above, expected):
     found = train(lambda m, x, _: fn.nll_loss(m[0](x) - 5 + above, torch.tensor([0, 1])), 1)
     assert severities(found, "broken_contract") == expected
+
+
+def dice(p, target):
+    return 1 - 2 * (p * target).sum() / (p.sum() + target.sum())
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "expected"),
+    [
+        (lambda m, x: dice(m[0](x).sigmoid().sigmoid(), x), ["warning"]),
+        (lambda m, x: dice(m[0](x).softmax(1).sigmoid(), x), []),
+        (lambda m, x: (m[0](x).sigmoid().sigmoid() * m[1](x)).sum(), []),
+        (lambda m, x: m[0](x).sigmoid().sigmoid().cumsum(0).sum(), []),
+        (lambda m, x: (m[0](x).sigmoid() * m[1](x).sigmoid()).log_softmax(1).sum(), ["warning"]),
+    ],
+)
+def test_when_a_second_squash_is_the_prediction(loss_of, expected):
+    assert severities(train(lambda m, x, _: loss_of(m, x), 1), "double_softmax") == expected
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "expected"),
+    [
+        (lambda a, b: (a - b).square().mean(), ["warning"]),
+        (lambda a, b: (a - b).square().mean(1).sqrt().mean(), []),
+        (lambda a, b: (a - b).square().mean(1).mul(2).mean(), ["warning"]),
+        (lambda a, b: (a - b).square().add((a @ a.T).sin()).mean(), []),
+    ],
+)
+def test_what_makes_a_table_of_pairs_meant(loss_of, expected):
+    def paired(m, x, _):
+        x = torch.cat([x, x * 3])
+        return loss_of(m[0](x)[:, :1], x.sum(1))
+
+    assert severities(train(paired, 1), "silent_broadcast") == expected
 
 
 def reads(calls, rows, width, size):

@@ -246,3 +246,29 @@ def test_a_mask_that_is_made_outside_torch_is_no_bad_data():
     mask = torch.full((3,), -math.inf)
     finding = the_finding(train(batches(), lambda y, _: (y + mask).softmax(1).sum(), values=True))
     assert "`softmax` makes NaN of a mask's -inf" in finding.message
+
+
+def test_nan_is_followed_through_a_write_into_part_of_a_tensor():
+    def assigned(y, target):
+        whole = y.clone()
+        whole[0] = (y[0] - 99).log()
+        return whole.sum()
+
+    finding = the_finding(train(batches(), assigned, values=True))
+    assert "`log` makes NaN" in finding.message
+
+
+def test_a_mask_that_hides_the_target_is_named():
+    def hidden(y, target):
+        scores = y.expand(6, 3).masked_fill(torch.arange(3) == 0, -math.inf)
+        return functional.cross_entropy(scores, torch.zeros(6, dtype=torch.long))
+
+    assert "do not mask the target" in the_finding(train(batches(), hidden, values=True)).fix
+
+
+def test_a_forward_nan_that_is_masked_out_of_the_loss_is_named_behind_the_gradient():
+    def guarded(y, target):
+        return torch.where(y > 99, (y - 99).sqrt(), y).sum()
+
+    finding = the_finding(train(batches(), guarded, values=True))
+    assert "this line's result is not" in finding.explanation
