@@ -9,9 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
-from weakref import WeakKeyDictionary, WeakSet
 
-import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
@@ -20,6 +18,7 @@ from graphscope._capture.events import Call, Context, Gradients, Pass, Probe
 from graphscope._capture.graph.saved_tensors import saved_values
 from graphscope._capture.graph.walk import unobserved
 from graphscope._capture.provenance import op_tables
+from graphscope._capture.tensors import ByStorage, storage_of
 from graphscope._capture.torch_functions import functions, tensors_in
 from graphscope._capture.torch_private import never_compiled
 from graphscope._data.facts import Fact, IgnoredGradient
@@ -38,10 +37,12 @@ _FILLS = functions("__setitem__", "scatter_", "masked_fill_", "fill_")
 
 @dataclass
 class _Running:
+    """One run of a custom backward, and the gradients that it was given."""
+
     incoming: list[Tensor]
-    unrelated: WeakKeyDictionary[torch.UntypedStorage, Location | None]
+    unrelated: ByStorage[Location | None] = field(default_factory=ByStorage)
     """What is known not to come from them, with the line that made it."""
-    blanks: WeakSet[torch.UntypedStorage] = field(default_factory=WeakSet)
+    blanks: ByStorage[bool] = field(default_factory=ByStorage)
     was_used: bool = False
     escaped: bool = False
     """Values left torch, so what comes back may depend on anything."""
@@ -80,20 +81,20 @@ class CustomBackward(Probe):
             return
         inputs = call.inputs[1:] if call.function in op_tables.TEMPLATES else call.inputs
         inputs = inputs[:1] if call.function in op_tables.CONVERSIONS else inputs
-        if call.function in _FILLS and _is_blank(inputs[0], running):
+        if call.function in _FILLS and inputs[0] in running.blanks:
             inputs = inputs[1:]
-        is_unrelated = all(_is_unrelated(tensor, running) for tensor in inputs)
+        is_unrelated = all(tensor in running.unrelated for tensor in inputs)
         running.was_used |= any(tensor is given for tensor in inputs for given in running.incoming)
         running.escaped |= not (is_unrelated or call.outputs or call.written)
         for tensor in filter(torch_private.is_plain, (*call.outputs, *call.written)):
-            if is_unrelated and call.function in _BLANKS and tensor.is_cpu:
-                running.blanks.add(tensor.untyped_storage())
-            else:
-                running.blanks.discard(tensor.untyped_storage())
+            running.blanks.discard(tensor)
             if is_unrelated and call.function not in _BLANKS:
-                running.unrelated.setdefault(tensor.untyped_storage(), call.location)
+                if tensor not in running.unrelated:
+                    running.unrelated[tensor] = call.location
             else:
-                running.unrelated.pop(tensor.untyped_storage(), None)
+                running.unrelated.discard(tensor)
+                if is_unrelated and tensor.is_cpu:
+                    running.blanks[tensor] = True
 
     def after_pass(self, run: Pass) -> None:
         self._running.clear()
@@ -104,12 +105,10 @@ class CustomBackward(Probe):
     @never_compiled
     def _before(self, run: Pass, position: int, received: Gradients) -> None:
         with self.context.guard(self), unobserved():
+            running = self._running[get_ident()] = _Running(tensors_in(received))
             saved = tensors_in([value for _, value in saved_values(run.graph.nodes[position])])
-            storages = [
-                tensor.untyped_storage() for tensor in saved if torch_private.is_plain(tensor)
-            ]
-            unrelated = WeakKeyDictionary(dict.fromkeys(storages))
-            self._running[get_ident()] = _Running(tensors_in(received), unrelated)
+            for tensor in filter(torch_private.is_plain, saved):
+                running.unrelated[tensor] = None
 
     @never_compiled
     def _after(self, run: Pass, position: int, passed_on: Gradients, _: Gradients) -> None:
@@ -118,19 +117,19 @@ class CustomBackward(Probe):
             if running is None or running.escaped or not running.incoming:
                 return
             results = list(filter(torch_private.is_plain, tensors_in(passed_on)))
-            given = {t.untyped_storage() for t in filter(torch_private.is_plain, running.incoming)}
-            handed_on = [result for result in results if result.untyped_storage() in given]
+            given = {id(storage_of(gradient)) for gradient in running.incoming}
+            handed_on = [result for result in results if id(storage_of(result)) in given]
             if any(result.numel() == 1 for result in handed_on):
                 return  # It wraps the loss, to add the gradient of a penalty.
             running.was_used |= bool(handed_on)
             for result in results:
                 # A lone number beside real gradients is how a second loss is injected. On a device,
                 # a kernel may have scaled a saved tensor in place.
-                line = running.unrelated.get(result.untyped_storage())
+                line = running.unrelated.get(result)
                 is_sure = (result.numel() > 1 or not running.was_used) and (result.is_cpu or line)
                 # NumPy can be given the incoming gradient only by a call.
                 is_array = not (running.was_used or result.untyped_storage().resizable())
-                if is_sure and (is_array or _is_unrelated(result, running)):
+                if is_sure and (is_array or result in running.unrelated):
                     graph, row = run.draft.graph, int(run.rows[position])
                     fact = IgnoredGradient(run.draft.index, row, line)
                     self._found.setdefault(graph.ops[row], fact)
@@ -140,11 +139,3 @@ class CustomBackward(Probe):
 def _is_hand_written(kind: type) -> bool:
     is_custom = issubclass(kind, BackwardCFunction) and kind.__name__ not in OPAQUE
     return is_custom and not torch_private.function_of(kind).__module__.startswith("torch.")
-
-
-def _is_blank(tensor: Tensor, running: _Running) -> bool:
-    return torch_private.is_plain(tensor) and tensor.untyped_storage() in running.blanks
-
-
-def _is_unrelated(tensor: Tensor, running: _Running) -> bool:
-    return torch_private.is_plain(tensor) and tensor.untyped_storage() in running.unrelated

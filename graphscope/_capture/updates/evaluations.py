@@ -59,8 +59,8 @@ class Evaluations(Probe):
         self._running: ModelCalls | None = None
         self._results: dict[ModelCalls, int] = {}
         """The lines that have run since the last pass, with the cuts behind their results."""
-        self._inputs: dict[ModelCalls, object] = {}
-        """What each of them was last given."""
+        self._inputs: dict[ModelCalls, tuple[TensorRef, object]] = {}
+        """What each of them was last given: a base, and which part of it in which version."""
         self._graphs: PendingGraphs[ModelCalls] = PendingGraphs()
         self._epoch: ref[Epoch] | None = None
         self._site = LeakSite(log.known, context.lines, age="number")
@@ -164,8 +164,8 @@ class Evaluations(Probe):
         if not inputs or not torch_private.is_plain(first := inputs[0]):
             return
         base = torch_private.base_of(first)
-        given = id(base), first.storage_offset(), first.shape, torch_private.versions([first])
-        last: tuple[TensorRef, object] | None = self._inputs.get(line)  # type: ignore[assignment]
+        given = first.storage_offset(), first.shape, torch_private.versions([first])
+        last = self._inputs.get(line)
         line.sampled |= last is not None and last[0]() is base and last[1] == given
         self._inputs[line] = TensorRef(base), given
 

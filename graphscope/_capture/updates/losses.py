@@ -11,6 +11,7 @@ from graphscope._capture import torch_private
 from graphscope._capture.devices import Readout
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.step_draft import StepDraft
+from graphscope._capture.tensors import Records
 from graphscope._capture.torch_private import SAVED, AutogradNode, TensorRef
 from graphscope._capture.updates.evaluations import Evaluations
 from graphscope._capture.updates.gradients import Gradients
@@ -43,12 +44,12 @@ class _Line:
     """By parameter and slice, whether only those rows have lacked a gradient in every pass."""
 
 
-@dataclass(eq=False, slots=True)
-class _Loss:
-    tensor: TensorRef
+class _Loss(TensorRef):
+    """One scalar with a history."""
+
     line: _Line
     parameters: int
-    is_read: bool = False
+    is_read = False
 
 
 class _Rows(Readout[tuple[_Line, int, _Slice]]):
@@ -69,7 +70,7 @@ class DroppedLosses(Probe):
         """By the id of the location, which tells two calls on one line apart."""
         self._settled: set[int] = set()
         """The ids of the locations that are no longer followed."""
-        self._unread: dict[int, _Loss] = {}
+        self._unread = context.tensors.column(Records(_Loss))
         self._graphs: PendingGraphs[_Loss] = PendingGraphs()
         self._dropped: Counter[_Line] = Counter()
         """How many each line has dropped since the last pass."""
@@ -80,7 +81,7 @@ class DroppedLosses(Probe):
         is_scalar = call.number is not None and call.outputs and not call.outputs[0].dim()
         if unread := self._unread:
             for tensor in call.inputs:
-                if (loss := unread.pop(id(tensor), None)) and loss.tensor() is tensor:
+                if loss := unread.pop(id(tensor), None):
                     loss.is_read = True
                     if is_scalar and loss.line.losses.location == call.location:
                         self._drop_part(loss, call)
@@ -144,8 +145,9 @@ class DroppedLosses(Probe):
         self._count += 1
         if self._count % _SETTLED_EVERY == 0:
             self._count_dropped()
-        if self._graphs.add(loss := _Loss(TensorRef(output), line, origin.parameters), output):
-            self._unread[id(output)] = loss
+        loss = self._unread.start(output)
+        loss.line, loss.parameters = line, origin.parameters
+        if self._graphs.add(loss, output):
             if losses.backpropagated:
                 line.slices.clear()
             elif 0 < losses.dropped <= _TRUSTED_AFTER:
@@ -164,7 +166,6 @@ class DroppedLosses(Probe):
             self._dropped[loss.line] += 1
             losses.unread += not loss.is_read
             losses.parameters = Mask(losses.parameters | loss.parameters)
-        self._unread = {k: loss for k, loss in self._unread.items() if loss.tensor() is not None}
 
     def _measure_rows(self, line: _Line, leaves: list[Tensor], rows: _Rows) -> None:
         sources = [leaf for leaf in leaves if self._log.bit(leaf) & line.losses.parameters]
