@@ -18,6 +18,7 @@ from graphscope._data.memory import Memory
 from graphscope._data.recording import Recording, main_step
 from graphscope._data.step import Step
 from graphscope._data.words import at_most
+from graphscope._diff.variants import repeats
 from graphscope._render.chart import Chart
 from graphscope._render.charts.costs import closures_chart, idle_chart
 from graphscope._render.charts.flow import flow_chart
@@ -34,6 +35,7 @@ from graphscope._render.reports.control_flow import (
 from graphscope._render.reports.diff import diff_summary, diff_verdict
 from graphscope._render.reports.divergence import blamed_lines, divergence_summary
 from graphscope._render.reports.flow import flow_summary as gradients_summary
+from graphscope._render.reports.medians import typical
 from graphscope._render.reports.step import step_summary
 from graphscope._render.view import blamed_nodes, fold
 
@@ -44,9 +46,9 @@ def picture(result: object, **options: Any) -> graphviz.Digraph | Chart:
     """Draw a result, or raise `ValueError` if it has no picture."""
     match result:
         case Step():
-            return _step(result, (), options)
+            return _step(result, (), (), options)
         case Recording():
-            return _step(main_step(result), result.findings, options)
+            return _step(main_step(result), result.steps, result.findings, options)
         case Diff():
             return _diff(result, options)
         case Comparison():
@@ -78,10 +80,18 @@ def picture(result: object, **options: Any) -> graphviz.Digraph | Chart:
     raise ValueError(f"a {type(result).__name__} has no picture; save it as .md or .txt")
 
 
-def _step(step: Step, findings: Sequence[Finding], options: dict[str, Any]) -> graphviz.Digraph:
+def _step(
+    step: Step, run: Sequence[Step], findings: Sequence[Finding], options: dict[str, Any]
+) -> graphviz.Digraph:
+    """Draw a step with the median times of the printed tables, so no stall is the hot spot."""
+    notes = []
+    if others := repeats(step, run):
+        step = typical(step, others)
+        notes.append(f"Times are medians over the {len(others) + 1:,} steps with this graph.")
+    if step.error:
+        notes.append("Backward did not finish: the nodes that it did not reach have no time.")
     view = fold(step, blamed_nodes(step, findings), **options)
-    unfinished = "Backward did not finish: the nodes that it did not reach have no time."
-    return draw(view, f"Step {step.index}: {step_summary(step)}", [unfinished] * bool(step.error))
+    return draw(view, f"Step {step.index}: {step_summary(step)}", notes)
 
 
 def _diff(diff: Diff, options: dict[str, Any]) -> graphviz.Digraph:

@@ -96,3 +96,11 @@ def test_markdown_sets_names_as_code(tmp_path):
     finding = gs.Finding("graph_cut", "warning", "`a_*b` and ``c`` get <nothing>", "")
     text = finding.save(tmp_path / "finding.md").read_text()
     assert r"`a_*b` and \`\`c\`\` get &lt;nothing&gt;" in text
+
+
+def test_a_recordings_picture_has_the_medians_too(tmp_path):
+    step = two_lines()
+    recording = gs.Recording([timed(step, n, 5, second) for n, second in enumerate([2, 2, 90])])
+    drawn = recording.save(tmp_path / "a.dot").read_text("utf-8")
+    assert ">2 ms<" in drawn
+    assert "90 ms" not in drawn

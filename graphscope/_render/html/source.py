@@ -103,12 +103,17 @@ def source_view(
     shown = max(1, sum(count <= most_rows for count in accumulate(len(s.rows) for s in found)))
     spots = [spot for side in costs for spot in side.values()]
     return SourceView(
-        found[:shown],
+        # Code that is only quoted is kept so that links reach it, but it has the least to show.
+        sorted(found[:shown], key=_is_only_quoted),
         len(found[shown:]),
         "forward" if scene.forward else "backward",
         max((spot.seconds or 0 for spot in spots), default=0) or 1,
         max((spot.saved_bytes or 0 for spot in spots), default=0) or 1,
     )
+
+
+def _is_only_quoted(spread: Spread) -> bool:
+    return not any(line and (line.cost or line.mark) for row in spread.rows for line in row)
 
 
 def side_by_side(before: list[Excerpt], after: list[Excerpt], partners: Partners) -> list[Spread]:

@@ -1,8 +1,7 @@
 """What each group is called, in a title and a few words of detail."""
 
+from collections import Counter
 from dataclasses import replace
-
-import numpy as np
 
 from graphscope._data.column import Rows
 from graphscope._data.location import Location
@@ -67,8 +66,8 @@ def location(group: Group) -> Location | None:
 def commonest_line(nodes: Nodes, rows: Rows) -> Location | None:
     """Return the line that made the most of these rows."""
     column = nodes.structure.location
-    counts = np.bincount(column.codes[rows], column.take(rows).where(bool), 1)
-    return column.values[counts.argmax()] if counts.any() else None
+    commonest = Counter(column.codes[rows].tolist()).most_common(2)  # One may be that of no line.
+    return next(filter(None, (column.values[code] for code, _ in commonest)), None)
 
 
 def module_type(group: Group) -> str:
