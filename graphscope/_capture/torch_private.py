@@ -409,6 +409,10 @@ def is_transformed(tensor: torch.Tensor) -> bool:
     )
 
 
+is_transforming: Callable[[], bool] = torch._C._are_functorch_transforms_active
+"""Whether `vmap` or another transform is running. Its tensors do not say if they require grad."""
+
+
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     """Return the plain tensor inside torch.func's wrappers. Under `vmap` it is the whole batch."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):

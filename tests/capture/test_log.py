@@ -105,6 +105,14 @@ def test_only_calls_that_may_matter_are_followed(work, expected):
     assert listener.heard == expected
 
 
+def test_under_vmap_a_graph_is_not_taken_for_plain_data():
+    weight = nn.Parameter(torch.ones(2, 3))
+    with gs.record() as recording:
+        for _ in range(3):
+            torch.vmap(lambda row: row.sin())(weight).sum().backward()
+    assert all(node.location for node in recording.steps[-1].nodes)
+
+
 def test_a_probe_can_ask_for_plain_data(monkeypatch):
     monkeypatch.setattr(Listener, "sees_data", True)
     with observed_by(listener := Listener()):

@@ -46,8 +46,11 @@ class PlainData:
         caller = sys._getframe(2)
         place = id(caller.f_code), caller.f_lasti
         self._calls[place] = count = self._calls[place] + 1
-        is_watched = torch_private.running_node() or torch_private.is_jit_tracing()
-        return count.bit_count() > 1 and not is_watched
+        return count.bit_count() > 1 and not (
+            torch_private.running_node()
+            or torch_private.is_transforming()
+            or torch_private.is_jit_tracing()
+        )
 
     def exclude(self, gradient: Tensor) -> None:
         """Note a `.grad` that the program has read, which looks like plain data and is not."""

@@ -89,7 +89,7 @@ class Provenances(Records[Provenance]):
         """Forget the constants, and the cuts that are no longer recent, as in a replay buffer."""
         self._started = self._survivors = 0
         for key, origin in [*self.items()]:
-            is_recent = origin.step >= step - 1 and (origin.parameters or origin.cuts)
+            is_recent = origin.step >= step - 1 and not origin.is_plain_data
             if origin.is_leaf_record or is_recent:
                 continue
             if origin.parameters and self._survivors < _MOST_SURVIVORS:
