@@ -36,6 +36,7 @@ SAFE = {
     "Dependence": "dim causal length leak locations module call batch_norm only_batch_norm notes",
     "Diff": "before after backward forward indicative loose repeats divergence inside",
     "Divergence": (
+        "changed_line "
         "found update phase locations module size rounding before compared notes step node "
         "by_optimizer gaps steps harmless_edits unchecked_edits before_step before_node kind "
         "others repeated_in"
@@ -216,7 +217,7 @@ UNSAFE = {
     "CallSite": "arguments",
     "Check": "exception",
     "Derivative": "*",
-    "Divergence": "losses resume",
+    "Divergence": "losses resume difference",
     "Event": "value",
     "InputDerivative": "*",
     "Measured": "*",
