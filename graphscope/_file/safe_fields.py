@@ -36,10 +36,9 @@ SAFE = {
     "Dependence": "dim causal length leak locations module call batch_norm only_batch_norm notes",
     "Diff": "before after backward forward indicative loose repeats divergence inside",
     "Divergence": (
-        "changed_line "
         "found update phase locations module size rounding before compared notes step node "
         "by_optimizer gaps steps harmless_edits unchecked_edits before_step before_node kind "
-        "others repeated_in"
+        "others repeated_in changed_line"
     ),
     "DroppedSteps": (
         "fingerprint count first last backward_seconds slowest_backward_seconds most_nodes "
