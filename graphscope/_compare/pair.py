@@ -40,6 +40,8 @@ _VALUES_SHARE, _LEAST_SECONDS = 0.5, 2.0
 _CATCHING_UP = 2
 # The first steps do one-off work, so a restarted program runs these before it is measured.
 _WARM_UP_STEPS = 2
+# A rerun goes on for this many steps after a difference, in case a further one shows there.
+_STEPS_PAST = 4
 _NEVER = (float("inf"), 0)
 
 
@@ -198,7 +200,7 @@ class _Pair:
         is_single = all(side.ranks == 1 for side in self._sides)
         orders = replace(
             self._orders,
-            stop_after=min((found.step or 0) + _FEWEST_ITERATIONS, _MOST_STEPS),
+            stop_after=max(_steps_past(side.opening.run, found) for side in self._sides),
             takes_turns=then_takes_turns,
             is_seeded=True,
         )
@@ -260,6 +262,18 @@ class _Pair:
 def _ends_before_an_update(run: Recording) -> bool:
     """Return whether one accumulation of gradients fills all the steps that can be followed."""
     return len(run.steps) >= _MOST_STEPS and not any(step.iteration for step in run.steps)
+
+
+def _steps_past(run: Recording, divergence: Divergence) -> int:
+    """Count the steps that take a rerun a little past the update in which the runs part."""
+    done = divergence.update or 0
+    within = (s.index for s in run.steps if s.values and s.values.update.min() <= done)
+    last = max(within, default=0) if _has_updates(run) else divergence.step or 0
+    return min(last + _STEPS_PAST, _MOST_STEPS)
+
+
+def _has_updates(run: Recording) -> bool:
+    return any(step.values and step.values.update.any() for step in run.steps)
 
 
 def _graphs(outcome: Outcome) -> list[str]:

@@ -100,9 +100,11 @@ def evened(parts: Rounds) -> Rounds:
     if (_sizes(a, theirs) & _sizes(b, ours)).total() > (_sizes(a, []) & _sizes(b, [])).total():
         a.join(theirs)
         b.join(ours)
-    elif not (a.steps or b.steps) and between(a.losses[0], b.losses[0]).least < CLOSE:
-        passes = min(len(a.losses), len(b.losses))  # It is a longer loop over the same batches.
-        return Rounds(a.until_pass(passes), b.until_pass(passes))
+        return parts
+    shorter = min(parts, key=lambda part: len(part.losses))
+    # Over the same batches, one run loops for longer, or the other was cut off before its update.
+    if not shorter.steps and between(a.losses[0], b.losses[0]).least < CLOSE:
+        return Rounds(*(part.until_pass(len(shorter.losses)) for part in parts))
     return parts
 
 

@@ -427,3 +427,30 @@ def test_the_verdict_says_what_differs(old, new, difference):
     assert result.difference == difference, str(result)
     assert f": {difference}." in " ".join(str(result).split())
     assert "only" not in result.explanation
+
+
+def test_a_recording_that_ends_within_an_accumulation_agrees_with_a_whole_one():
+    def train(passes):
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters())
+        for batch in torch.randn(8, 4, 8)[:passes]:
+            model(batch).square().mean().backward()
+        if passes == 8:
+            optimizer.step()
+
+    assert gs.divergence(lambda: train(8), lambda: train(5)).found is False
+
+
+def test_layers_that_are_built_in_forward_are_not_said_to_be_cleared_between_passes():
+    def train(is_kept):
+        torch.manual_seed(0)
+        model, x = nn.Module(), torch.ones(2, 8)
+        model.head = nn.Linear(8, 1)
+        layers = [nn.Linear(8, 8) for _ in range(3)]
+        model.layers = nn.ModuleList(layers * is_kept)
+        optimizer = torch.optim.SGD(model.parameters())
+        model.head(sum(layer(x * n) for n, layer in enumerate(layers, 1))).sum().backward()
+        optimizer.step()
+
+    result = gs.divergence(lambda: train(False), lambda: train(True))
+    assert (result.found, "cleared" in str(result)) == (True, False), str(result)
