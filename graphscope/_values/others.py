@@ -39,7 +39,7 @@ def further_causes(check: RoundCheck, rounds: Sequence[Rounds]) -> Iterator[Caus
     yield from other_settings(check.pairs, rounds)
     yield from _writes(check.pairs, rounds[1:])
     yield from _arguments(check, rounds)
-    yield from _data(rounds)
+    yield from (cause for cause in _data(rounds) if not _may_follow_draws(check.cause, cause))
     # The model's first draw, as for dropout, may find the generator in another state.
     twin, row = (first(r for r in sorted(part.weighted) if r.draw) for part in rounds[0])
     if twin.draw != row.draw and twin.call == row.call:
@@ -220,6 +220,13 @@ def _lacking(own: Round, other: Round) -> list[Row]:
     ]
     found = nearest(inputs, [row for row in other.graph if row not in other.weighted])
     return [row for row in inputs if found[row].loose_gap > GROWTH * rounding_in(row.epsilon)]
+
+
+def _may_follow_draws(known: Cause | None, data: Cause) -> bool:
+    """Return whether the data was made after a call that draws random numbers in one run only."""
+    if known is None or known.phase != "forward" or data.row < known.row:
+        return False
+    return bool(known.before.draw) != any(row.draw for row in known.rows)
 
 
 def _may_follow_weights(row: Row) -> bool:

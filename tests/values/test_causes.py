@@ -454,3 +454,15 @@ def test_layers_that_are_built_in_forward_are_not_said_to_be_cleared_between_pas
 
     result = gs.divergence(lambda: train(False), lambda: train(True))
     assert (result.found, "cleared" in str(result)) == (True, False), str(result)
+
+
+def test_batches_that_a_dropout_has_shifted_are_no_difference_of_their_own():
+    def train(rate):
+        model, data = network(nn.Dropout(rate)), torch.randn(50, 8).numpy()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(2):
+            model(torch.from_numpy(data[torch.randint(50, (4,)).tolist()])).sum().backward()
+            optimizer.step()
+
+    result = gs.divergence(lambda: train(0.0), lambda: train(0.5))
+    assert ("dropout" in result.explanation, result.others) == (True, ()), str(result)
