@@ -16,14 +16,14 @@ from graphscope._data.structure import Structure
 
 
 def causes(edits: Edits, before: Floats, after: Floats, *, decrease: bool = False) -> list[Cause]:
-    """The largest increase comes first. `before` and `after` give each node's cost.
+    """Rank lines, the largest increase first. `before` and `after` give each node's cost.
 
     Blame goes to the dearer side's lines: the second's, unless a `decrease` is to be explained.
     """
     matches = _matches_of_one_op(edits)
     sides = [
-        _Side(edits.before.structure, before, matches),
-        _Side(edits.after.structure, after, inverse(matches, len(edits.after))),
+        _Costs(edits.before.structure, before, matches),
+        _Costs(edits.after.structure, after, inverse(matches, len(edits.after))),
     ]
     cheaper, dearer = sides[::-1] if decrease else sides
     _cancel(cheaper, dearer)
@@ -33,7 +33,7 @@ def causes(edits: Edits, before: Floats, after: Floats, *, decrease: bool = Fals
     return sorted(found, key=lambda cause: cause.delta, reverse=True)
 
 
-class _Side:
+class _Costs:
     def __init__(self, structure: Structure, costs: Floats, partners: Rows) -> None:
         self.structure, self.partners = structure, partners
         self.costs: Floats = np.nan_to_num(costs)
@@ -48,7 +48,7 @@ class _Side:
         return list(self.structure.location.map(lambda place: place and place.source).tolist())
 
     def outlets(self) -> list[int]:
-        """For each node, the first matched node that its result flows into, or -1."""
+        """Return for each node the first matched node that its result flows into, or -1."""
         outlets = np.where(self.partners >= 0, np.arange(len(self.partners)), -1).tolist()
         edges = self.structure.edges
         inside = self.partners[edges.source] < 0
@@ -58,8 +58,8 @@ class _Side:
         return list(outlets)
 
 
-def _cancel(cheaper: _Side, dearer: _Side) -> None:
-    """Matched nodes first, then others on the same line, of the same text, in the same place."""
+def _cancel(cheaper: _Costs, dearer: _Costs) -> None:
+    """Cancel the costs of matched nodes, then of nodes with one line, one text, or one outlet."""
     matched = cheaper.partners >= 0
     dearer.costs[cheaper.partners[matched]] -= cheaper.costs[matched]
     cheaper.costs[matched] = 0
@@ -70,7 +70,10 @@ def _cancel(cheaper: _Side, dearer: _Side) -> None:
 
 
 def _cancel_groups(
-    cheaper: _Side, cheaper_keys: Sequence[Hashable], dearer: _Side, dearer_keys: Sequence[Hashable]
+    cheaper: _Costs,
+    cheaper_keys: Sequence[Hashable],
+    dearer: _Costs,
+    dearer_keys: Sequence[Hashable],
 ) -> None:
     """Take each group's cost off the group of the same key, in proportion to its nodes' costs.
 
@@ -89,8 +92,8 @@ def _cancel_groups(
         side.open &= ~settled
 
 
-def _by_line(dearer: _Side, cheaper: _Side) -> list[Cause]:
-    """What the cheaper side has left is work that only it does, a decrease at its own lines."""
+def _by_line(dearer: _Costs, cheaper: _Costs) -> list[Cause]:
+    """Add up what is left by line. Work that only the cheaper side does counts as a decrease."""
     left = np.flatnonzero(cheaper.costs).astype(np.int32)
     deltas = np.concatenate([dearer.costs, -cheaper.costs[left]])
     ours, theirs = dearer.structure, cheaper.structure
@@ -119,7 +122,7 @@ def _by_line(dearer: _Side, cheaper: _Side) -> list[Cause]:
 
 
 def _matches_of_one_op(edits: Edits) -> Rows:
-    """A diff pairs a new op with one of those that it replaces, but it stands for all of them."""
+    """Keep the matches between equal ops. Any other op stands for all that it replaces."""
     ops = Column.of(edits.before.structure.op.tolist() + edits.after.structure.op.tolist())
     before, after = np.split(ops.codes, [len(edits.before)])
     return np.where(before == np.append(after, -1)[edits.matches], edits.matches, -1)

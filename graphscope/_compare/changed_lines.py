@@ -54,12 +54,15 @@ class _Version:
         text = self.lines[statement.file]
         return [Location(statement.file, n, text[n - 1].strip()) for n in statement.lines]
 
-    def suspects(self, blamed: Sequence[Statement]) -> dict[Statement, _Suspect]:
-        """Go back from the blamed statements to those that set what they read, and so on."""
+    def suspects(self, blamed: Sequence[Statement], best: float) -> dict[Statement, _Suspect]:
+        """Go back from the blamed statements to those that set what they read, and so on.
+
+        `best` is the distance of the first, and the others follow it up to 1.
+        """
         times = (self.trace.last_run.get((s.file, line), 0) for s in blamed for line in s.lines)
         end = max(times, default=0)
         ran = [each for each, time in self.first_run.items() if time <= end]
-        links = {each: (blamed.index(each) / len(blamed), "") for each in blamed}
+        links = {each: ((best + blamed.index(each)) / len(blamed), "") for each in blamed}
         for distance in range(1, _FARTHEST):
             wanted = {name for each in links for name in each.reads}
             linked = (each for each in ran if each not in links and each.sets & wanted)
@@ -110,7 +113,7 @@ def _led(
     ours = new.at(found.locations)
     # A blamed statement that the first version has too is as much to blame there.
     theirs = old.at([found.before]) + [s for o in ours for s in old.first_run if s.code == o.code]
-    suspects = old.suspects(theirs) | new.suspects(ours)
+    suspects = old.suspects(theirs, best=0.5) | new.suspects(ours, best=0)
     ran = [sorted(suspects[s] for s in hunk if s in suspects) for hunk in hunks]
     if not (ran := sorted(filter(None, ran))):
         return found

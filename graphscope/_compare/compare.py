@@ -129,7 +129,7 @@ def _time(
     seconds: float,
     restart: Callable[[], None] | None,
 ) -> tuple[list[list[CallTimes]], list[Timing]]:
-    """Each side's samples, and the timings of forward, backward and the whole step."""
+    """Return each side's samples, and the timings of forward, backward and the whole step."""
     same_graph = steps[0].fingerprint == steps[1].fingerprint
     resolutions = (0, _CACHE_SECONDS if same_graph else 0, 0)
 
@@ -183,7 +183,7 @@ def _timed_diff(
     forward: Timing,
     backward: Timing,
 ) -> Diff:
-    """The steady steps' diff, with times that the profiler and the hooks have no part in."""
+    """Diff the steady steps, with times that the profiler and the hooks have no part in."""
     first, second = (
         undisturbed(step.nodes, [repeat.nodes for repeat in others])
         for step, others in zip(steps, repeats, strict=True)

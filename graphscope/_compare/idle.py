@@ -85,7 +85,7 @@ def _measure(fn: StepFunction, gaps: list[float], repeats: int | None) -> IdlePe
 def _trials(
     trial: Callable[[float], Trial], gaps: list[float], repeats: int | None
 ) -> dict[float, list[Trial]]:
-    """One of each gap shows what they cost. The rest come in random order, to spread any drift."""
+    """Try each gap once to learn its cost, and repeat them in random order to spread drift."""
     trials: dict[float, list[Trial]] = {gap: [] for gap in gaps}
 
     def count(seconds: float) -> int:
@@ -119,7 +119,7 @@ def _after_pause(gap: float, trials: list[Trial]) -> AfterPause:
 
 
 def _most_telling(pauses: list[AfterPause]) -> AfterPause:
-    """The shortest pause that brings nearly the whole penalty, as each repeat sits it out."""
+    """Pick the shortest pause that brings nearly the whole penalty, as each repeat sits it out."""
     worst = max(pause.penalty_seconds for pause in pauses)
     return next((p for p in pauses if p.penalty_seconds >= 0.8 * worst), pauses[0])
 
@@ -134,7 +134,7 @@ def _median_time(calls: Sequence[CallTimes]) -> CallTime:
 
 
 def _clipped(budget: float, each: float, fewest: int, most: int) -> int:
-    """How many things of `each` seconds fit in the budget, within limits."""
+    """Count how many things of `each` seconds fit in the budget, within limits."""
     return most if each * most <= budget else max(fewest, int(budget / each))
 
 

@@ -19,7 +19,7 @@ _CALLS = 4
 
 
 def profiles_around(fn: StepFunction, pause: Callable[[], None]) -> tuple[Profile, Profile]:
-    """All the calls make one step, since closing a step would leave the caches cold too."""
+    """Profile the calls before and after a pause in one step, as closing one cools the caches."""
 
     def calls() -> None:
         for _ in range(_CALLS - 1):
@@ -43,7 +43,7 @@ def profiles_around(fn: StepFunction, pause: Callable[[], None]) -> tuple[Profil
 
 
 def penalties(before: Sequence[Profile], after: Sequence[Profile]) -> tuple[OperationPenalty, ...]:
-    """Each operation's median host time over the repeats, largest increase first."""
+    """Return each operation's median host time over the repeats, largest increase first."""
     found = [
         OperationPenalty(
             *key, *(median(_host_seconds(p.get(key, [])) for p in side) for side in (before, after))

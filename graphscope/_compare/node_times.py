@@ -13,7 +13,7 @@ from graphscope._data.timing import Timing
 
 
 def undisturbed(nodes: Nodes, repeats: Sequence[Nodes]) -> Nodes:
-    """Each node with its lower-quartile time in the repeats that have the same graph, if any do.
+    """Give each node its lower-quartile time in the repeats that have the same graph.
 
     A median would let stalls in, and a minimum would rest on one lucky moment.
     """
@@ -27,7 +27,7 @@ def undisturbed(nodes: Nodes, repeats: Sequence[Nodes]) -> Nodes:
 
 
 def at_one_speed(first: Nodes, second: Nodes, timing: Timing) -> list[Floats]:
-    """Both sides' times, less any change in the machine's speed between their recordings.
+    """Return both sides' times, less any change in the machine's speed between their recordings.
 
     There are two signs of such a change: nodes that both sides have take different times, and the
     totals stray from the ratio that the timing rounds found. Either can have other causes, so it
@@ -44,7 +44,7 @@ def at_one_speed(first: Nodes, second: Nodes, timing: Timing) -> list[Floats]:
 
 
 def _by_kind(nodes: Nodes) -> dict[Hashable, float]:
-    """The median time of the nodes of each op and shape."""
+    """Return the median time of the nodes of each op and shape."""
     labels, times = nodes.structure, defaultdict(list)
     columns = (labels.op.tolist(), labels.shapes.tolist(), nodes.measures.seconds.tolist())
     for op, shapes, seconds in zip(*columns, strict=True):

@@ -72,21 +72,21 @@ def first_steps(programs: Sequence[Program]) -> tuple[FirstSteps, list[float]]:
 
 
 def steady_steps(sides: Sequence[Runner]) -> list[RecordedCalls]:
-    """At least the third call: TorchScript and optimizers still do one-off work in the second."""
+    """Record the third call or a later one, as optimizers still do one-off work in the second."""
     return _round(sides, _in_detail)
 
 
 def runs_of_steps(
     sides: Sequence[Runner], steady: Sequence[RecordedCalls], most: int
 ) -> list[Recording]:
-    """A few steps in a row, for findings, with no profiler or gradient hook to inflate times."""
+    """Record a few steps in a row for findings, with no profiler or hook to inflate times."""
     affordable = int(_EXTRA_SECONDS / sum(call.seconds for call in steady))
     count = max(1, min(affordable, most, STEPS_IN_A_ROW))
     return _round(sides, partial(_run_of_steps, count=count))
 
 
 def more_steps(sides: Sequence[Runner], seconds_per_round: float, *, ops: bool) -> list[list[Step]]:
-    """For each side, further steps in turn, so that no node's time rests on one reading."""
+    """Record further steps of each side in turn, so that no node's time rests on one reading."""
     shuffler = random.Random()
     rounds: list[list[Step]] = []
     deadline = perf_counter() + _EXTRA_SECONDS - seconds_per_round
@@ -99,7 +99,7 @@ def more_steps(sides: Sequence[Runner], seconds_per_round: float, *, ops: bool) 
 def findings_by_side(
     names: Sequence[str], sides: Sequence[Sequence[Finding]]
 ) -> tuple[list[Finding], list[Finding]]:
-    """All, with the second side's own first, and then only those. Each says whose it is."""
+    """Return all findings, each saying whose it is, and then those of the second side alone."""
     owners: dict[object, tuple[Finding, dict[str, None]]] = {}
     for name, findings in reversed(list(zip(names, sides, strict=True))):
         for finding in findings:

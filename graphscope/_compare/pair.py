@@ -13,7 +13,7 @@ from graphscope._compare.changed_lines import led_by_changes
 from graphscope._compare.compare import compare_runners
 from graphscope._compare.handover import look_further
 from graphscope._compare.observations import STEPS_IN_A_ROW, FirstSteps
-from graphscope._compare.sides import NeedsWholeEpochs, Side
+from graphscope._compare.sides import NeedsWholeEpochs, ProgramSide
 from graphscope._data.comparison import Comparison, GradientCheck
 from graphscope._data.divergence import Divergence, Phase
 from graphscope._data.edits import Diff
@@ -86,7 +86,7 @@ class _Pair:
     """
 
     def __init__(self, versions: Sequence[Version], orders: Orders, timeout: float) -> None:
-        self._sides = [Side(version, timeout, self._restart) for version in versions]
+        self._sides = [ProgramSide(version, timeout, self._restart) for version in versions]
         self._names = versions[0].name, versions[1].name
         self._orders = orders
         self._has_two_sources = len({(v.program.target, v.tree) for v in versions}) > 1

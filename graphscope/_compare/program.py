@@ -45,7 +45,7 @@ class Program:
             raise self._named(error) from error
 
     def _named(self, error: Exception) -> Exception:
-        """The error keeps its type where it can, so that the user's `except` clauses still fit."""
+        """Name the side in an error, keeping its type so that the user's `except` still fits."""
         summary = f"{type(error).__name__}: {error}".removesuffix(": ")
         message = f"{self.name} (the {self.position} side) raised {summary}"
         if isinstance(error, StopIteration):
@@ -76,7 +76,7 @@ def check_callable(function: object, subject: str) -> None:
 
 
 def same_function(a: object, b: object) -> bool:
-    """Also true of two partials or closures that run the same code on the very same objects."""
+    """Return whether two callables, partials or closures run one code on the same objects."""
     return a is b or _ingredients(a) == _ingredients(b)
 
 

@@ -52,7 +52,7 @@ def record_calls(recording: LiveRecording, *calls: Callable[[], object]) -> Reco
 
 
 def record_values(programs: Sequence[Program]) -> list[Recording]:
-    """Each runs once from the caller's random state, which is then put back."""
+    """Record each program once from the caller's random state, which is then put back."""
     recordings: list[Recording] = []
     for program in programs:
         with outer_recording_paused(), RandomState(), record(values=True) as recording:
@@ -62,7 +62,7 @@ def record_values(programs: Sequence[Program]) -> list[Recording]:
 
 
 def kernel_seconds(step: Step) -> float | None:
-    """The time of all the CUDA kernels of forward and backward."""
+    """Add up the time of the CUDA kernels of forward and backward."""
     if step.operations is None:
         return None
     parts = [total(nodes.measures.kernel_seconds) for nodes in (step.operations, step.nodes)]
@@ -70,7 +70,7 @@ def kernel_seconds(step: Step) -> float | None:
 
 
 def is_host_bound(step: Step, times: CallTimes) -> bool | None:
-    """Whether the GPU waits for the host. None where nothing tells."""
+    """Return whether the GPU waits for the host, or None where nothing tells."""
     if step.device == "cpu":
         return None
     seconds = times.forward + times.backward

@@ -20,7 +20,7 @@ _WARM_UP_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Rounds(Generic[T]):
+class Samples(Generic[T]):
     """`samples[i][r]` is what measurement `i` returned in round `r`."""
 
     samples: list[list[T]]
@@ -32,7 +32,7 @@ def timing_rounds(
     seconds: float,
     *,
     settled: Callable[[list[list[T]]], bool] = lambda _: True,
-) -> Rounds[T]:
+) -> Samples[T]:
     """Run each measurement once a round, in random order and from the same random state.
 
     No round starts that is unlikely to end within `seconds`, except the first. After 120 rounds,
@@ -56,7 +56,7 @@ def timing_rounds(
                 if next_look >= MOST_ROUNDS or settled(_by_measurement(rounds[warm_up:])):
                     break
                 next_look *= 2
-    return Rounds(_by_measurement(rounds[warm_up:]), spent / len(rounds))
+    return Samples(_by_measurement(rounds[warm_up:]), spent / len(rounds))
 
 
 def one_round(

@@ -28,7 +28,7 @@ class NeedsWholeEpochs(CannotRun):
         super().__init__(name, f"{outcome.failure}")
         self.name, self.outcome = name, outcome
 
-    def check_rerun(self, sides: "list[Side]") -> None:
+    def check_rerun(self, sides: "list[ProgramSide]") -> None:
         """Raise unless the side has got past its failure with whole epochs, which excuses that."""
         if not all(side.opening.got_past(self.outcome) for side in sides if side.name == self.name):
             raise CannotRun(
@@ -38,7 +38,7 @@ class NeedsWholeEpochs(CannotRun):
             )
 
 
-class Side:
+class ProgramSide:
     """A `Runner` that calls `restart` when its program comes to its end."""
 
     def __init__(self, version: Version, timeout: float, restart: Callable[[], None]) -> None:

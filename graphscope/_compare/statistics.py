@@ -60,13 +60,13 @@ def judge(
 
 
 def typical(times: Sequence[float], block: int = BLOCK) -> float | None:
-    """The time that the verdicts go by: the median of the blocks' minima."""
+    """Return the time that the verdicts go by: the median of the blocks' minima."""
     minima = _minima(times, block)
     return float(np.median(minima[minima > 0])) if minima.any() else None
 
 
 def _minima(times: Sequence[float], block: int) -> Floats:
-    """Slow steps leave few rounds, so blocks shrink before the pairs become too few."""
+    """Return each block's minimum. Blocks shrink before the pairs become too few."""
     size = max(1, min(block, len(times) // FEWEST_PAIRS))
     whole = len(times) - len(times) % size
     minima: Floats = np.array(times[:whole], np.float64).reshape(-1, size).min(axis=1)
@@ -74,7 +74,7 @@ def _minima(times: Sequence[float], block: int) -> Floats:
 
 
 def _median_interval(ordered: Floats) -> tuple[float, float]:
-    """The sign test's interval: the medians that it would not reject."""
+    """Return the sign test's interval: the medians that it would not reject."""
     count = len(ordered)
     if count < FEWEST_PAIRS:
         return -math.inf, math.inf
@@ -87,7 +87,7 @@ def _median_interval(ordered: Floats) -> tuple[float, float]:
 
 
 def _bias_allowance(logs: Floats, starts: Floats) -> float:
-    """A process is a little fast or slow for all its life, which no number of rounds averages out.
+    """Allow for a process that is a little fast or slow for all its life.
 
     This is twice the standard error of the mean over the starts, each weighted by its rounds.
     """
@@ -100,7 +100,7 @@ def _bias_allowance(logs: Floats, starts: Floats) -> float:
 
 
 def is_beyond_doubt(timing: Timing) -> bool:
-    """Whether the whole interval lies on one side of the margin."""
+    """Return whether the whole interval lies on one side of the margin."""
     if timing.low is None or timing.high is None:
         return True
     return timing.verdict == "same" or timing.low > MARGIN or timing.high < 1 / MARGIN
@@ -115,7 +115,7 @@ def _verdict(middle: float, low: float, high: float) -> TimingVerdict:
 
 
 def _rounds_needed(rounds: int, middle: float, low: float, high: float) -> float:
-    """An interval narrows with the square root of the rounds, until it fits a verdict."""
+    """Estimate the rounds for a verdict. An interval narrows with their square root."""
     if math.isinf(high):
         return _ENOUGH_ROUNDS
     size = abs(middle)

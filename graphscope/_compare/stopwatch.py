@@ -26,7 +26,7 @@ class CallTimes(NamedTuple):
 
 
 def time_call(function: Callable[[], object]) -> CallTimes:
-    """Laps alternate: the user's code, a backward pass, the user's code, and so on."""
+    """Time a call in laps, which alternate between the user's code and backward passes."""
     queued, done = [], []
 
     def lap() -> None:

@@ -39,7 +39,8 @@ def further_causes(check: RoundCheck, rounds: Sequence[Rounds]) -> Iterator[Caus
     yield from other_settings(check.pairs, rounds)
     yield from _writes(check.pairs, rounds[1:])
     yield from _arguments(check, rounds)
-    yield from (cause for cause in _data(rounds) if not _may_follow_draws(check.cause, cause))
+    if len(check.parts.first.losses) == len(check.parts.second.losses):  # Else all batches shift.
+        yield from (cause for cause in _data(rounds) if not _may_follow_draws(check.cause, cause))
     # The model's first draw, as for dropout, may find the generator in another state.
     twin, row = (first(r for r in sorted(part.weighted) if r.draw) for part in rounds[0])
     if twin.draw != row.draw and twin.call == row.call:

@@ -119,6 +119,12 @@ def test_a_changed_line_that_is_blamed_already_is_left_alone(compared):
     assert (result.changed_line, ".sin()" in result.locations[0].source) == (None, True)
 
 
+def test_a_blamed_line_that_is_new_comes_before_a_changed_line_that_reads_it(compared):
+    added = ("        return self.head", "        new = new.exp()\n        return self.head")
+    result = compared(added, ("self.norm(new)", "self.norm(input=new)"))
+    assert result.locations[0].source == "new = new.exp()", str(result)
+
+
 def test_a_change_that_the_source_does_not_link_leads_only_if_it_is_alone(compared):
     seeded = ("def unused", "seed = __import__('torch').manual_seed(1)\ndef unused")
     assert "manual_seed" in compared(seeded).changed_line.source
