@@ -59,7 +59,7 @@ def compare_versions(
     """
     old, new = versions
     orders = Orders(
-        {"values": True, "limit": _MOST_STEPS + 1},
+        {"values": True, "limit": _MOST_STEPS + 1, "skims_evaluations": True},
         stop_after=_MOST_STEPS,
         fewest_iterations=_FEWEST_ITERATIONS,
         shortens_epochs=shortens_epochs,

@@ -17,6 +17,8 @@ class Options:
     """The share of the time that watching may cost. Steps beyond it are only watched lightly."""
     trial: bool = False
     """Whether to record only the first iterations, and the first of each new kind."""
+    skims_evaluations: bool = False
+    """Whether a program that trains is followed only through an evaluation's first batches."""
 
     def __post_init__(self) -> None:
         check_count("every", self.every)

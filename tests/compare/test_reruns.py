@@ -46,3 +46,39 @@ def test_a_slight_change_is_found_behind_a_large_one(tmp_path, divergence):
     (tmp_path / "b.py").write_text(PROGRAM.format(1, "sin", "torch.tensor(1.001)"))
     found = divergence("a.py", "b.py")
     assert [each["locations"][0]["line"] for each in (found, *found["others"])] == [8, 9]
+
+
+EVALUATES = """\
+import torch
+model = torch.nn.Linear(6, 6)
+while True:
+    model(torch.ones(6)).sum().backward()
+    with torch.no_grad():
+        model.eval()
+        for batch in torch.randn(100, 6):
+            model(batch)
+        model.train()
+        model.weight.mul_(0.5)
+"""
+
+
+def test_only_the_first_batches_of_an_evaluation_have_values(tmp_path, monkeypatch):
+    class Seen(BaseException):
+        pass
+
+    def refuse(first, *_):
+        raise Seen(first)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("graphscope._compare.pair._MOST_STEPS", 3)
+    monkeypatch.setattr("graphscope._compare.pair.TwoRuns", refuse)
+    (tmp_path / "a.py").write_text(EVALUATES)
+    with pytest.raises(Seen) as seen:
+        main(["compare", "a.py", "a.py"])
+    values = seen.value.args[0].steps[1].values
+    calls = [
+        op
+        for op, role in zip(values.op.tolist(), values.role.tolist(), strict=True)
+        if role == "output"
+    ]
+    assert (calls.count("linear"), calls.count("mul_")) == (4 + 1, 1)

@@ -22,11 +22,17 @@ class Resting:
         self.is_on = False
         self._calls: Counter[Hashable] = Counter()
 
-    def module_called(self, line: Hashable, draft: StepDraft | None, *, evaluates: bool) -> None:
+    def count(self, line: Hashable, *, may_rest: bool = False) -> int:
+        """Note a call, and return how many its line made before. If it may, rest on repeats."""
         earlier = self._calls[line]
         if self.is_on and not earlier:
             self.end()
         self._calls[line] = earlier + 1
+        self.is_on |= may_rest and earlier >= REPEATS
+        return earlier
+
+    def module_called(self, line: Hashable, draft: StepDraft | None, *, evaluates: bool) -> None:
+        earlier = self.count(line)
         is_due = earlier >= REPEATS and earlier.bit_count() == 1  # At each doubling.
         if is_due and draft and not self.is_on:
             self.is_on = (evaluates and earlier >= REPEATS_WITH_GRAPHS) or _is_mostly_dead(draft)

@@ -78,9 +78,15 @@ class Run:
         grad_is_on, is_training = torch.is_grad_enabled(), getattr(module, "training", True)
         self.loaders.end_abandoned()
         self.loop.module_called(is_training=is_training, grad_is_on=grad_is_on)
-        if self.depths.adapts and not self._options.memory:
+        if (self.depths.adapts or self._options.skims_evaluations) and not self._options.memory:
             was_resting, line = self.resting.is_on, (id(self._lines.here()), grad_is_on)
-            self.resting.module_called(line, draft, evaluates=self.progress.phase == "evaluation")
+            if self.depths.adapts:
+                self.resting.module_called(
+                    line, draft, evaluates=self.progress.phase == "evaluation"
+                )
+            else:
+                trains = self.loop.has_optimizer or self.loop.has_trained
+                self.resting.count(line, may_rest=trains and not (grad_is_on or is_training))
             if self.resting.is_on != was_resting:
                 self._send(Probe.calls_unseen)
                 self._changed()
