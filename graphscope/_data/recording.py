@@ -108,9 +108,12 @@ class Recording(Result):
     def curves(self) -> dict[str, Curve]:
         """The loss, learning rate, iteration time and other figures over the whole run, by name."""
         curves: dict[str, Curve] = {curve.name: curve for curve in self.facts.of(Curve)}
-        peaks = [(step.iteration, step.memory.peak_bytes) for step in self.steps if step.memory]
-        if known := [pair for pair in peaks if pair[0] is not None]:
-            iterations, sizes = np.array(known, np.float64).T
+        peaks: dict[int, int] = {}
+        for step in self.steps:
+            if step.memory and step.iteration is not None:
+                peaks[step.iteration] = max(peaks.get(step.iteration, 0), step.memory.peak_bytes)
+        if peaks:
+            iterations, sizes = np.array([*peaks.items()], np.float64).T
             curves["memory peak"] = Curve("memory peak", iterations, sizes, sizes)
         return curves
 

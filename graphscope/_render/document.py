@@ -44,6 +44,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str
+    is_aside: bool = False
+    """Whether it does not bear on the question that was asked, so that a summary leaves it out."""
 
 
 @dataclass(frozen=True)

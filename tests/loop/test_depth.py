@@ -209,3 +209,16 @@ def test_the_report_gives_the_trend_of_the_loss_and_the_rate():
             weight.backward()
             optimizer.step()
     assert "The loss went from 1 to -1.5, and the learning rate stayed at 0.5." in str(rec)
+
+
+def test_the_memory_peak_of_an_iteration_is_the_highest_of_its_steps():
+    weight = torch.ones((), requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0)
+    with gs.record(memory=True) as rec:
+        for _ in range(2):
+            for size in (10_000, 10):
+                (weight * torch.ones(size)).sum().backward()
+            optimizer.step()
+    curve = rec.curves["memory peak"]
+    assert curve.iterations.tolist() == [0, 1]
+    assert curve.values.tolist() == [step.memory.peak_bytes for step in rec.steps[::2]]

@@ -4,12 +4,14 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
 import graphscope as gs
 from graphscope._compare.statistics import judge
 from graphscope._data.modules import ModuleCalls
+from graphscope._render.document import Summary
 
 
 def two_lines(batch=1):
@@ -104,3 +106,12 @@ def test_a_recordings_picture_has_the_medians_too(tmp_path):
     drawn = recording.save(tmp_path / "a.dot").read_text("utf-8")
     assert ">2 ms<" in drawn
     assert "90 ms" not in drawn
+
+
+@pytest.mark.parametrize("option", ["memory", "values", "forward"])
+def test_a_summary_has_tables_of_times_only_if_the_recording_is_about_time(option):
+    model = torch.nn.Linear(2, 2)
+    with gs.record(**{option: True}) as rec:
+        model(torch.ones(2)).sum().backward()
+    assert "Slowest lines in step 0" in str(rec)
+    assert ("Slowest lines in step 0" in str(Summary(rec))) == (option == "forward")

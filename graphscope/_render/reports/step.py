@@ -1,6 +1,7 @@
 """A step, or the steps of one graph: where backward time and saved memory went."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphscope._data.flow import flow_of
 from graphscope._data.hotspots import Grouping, hotspots, own_lines
@@ -46,13 +47,20 @@ def break_summary(step: Step) -> Iterator[Block]:
 def step_details(step: Step, run: Sequence[Step] = ()) -> Iterator[Block]:
     """Yield a step's tables. Times are medians over the steps of `run` that repeat it."""
     others = repeats(step, run)
-    step, labels = typical(step, others), step.nodes.structure
+    step = typical(step, others)
     basis = f", median of {len(others) + 1:,} steps" if others else f" in step {step.index}"
     if step.error:
         yield Paragraph(f"Backward did not finish: {step.error.partition('. ')[0]}")
     if others and step.passes:
         yield Paragraph(f"Median of the {len(others) + 1:,} steps with its graph: {_times(step)}.")
     yield from step_memory(step)
+    is_aside = step.memory is not None or step.values is not None
+    for block in _time_tables(step, basis):
+        yield replace(block, is_aside=is_aside) if isinstance(block, Table) else block
+
+
+def _time_tables(step: Step, basis: str) -> Iterator[Block]:
+    labels = step.nodes.structure
     lines = "Slowest lines" if step.passes else "Lines"
     if any(labels.location.values):
         yield _hotspots(lines, basis, step.nodes, "line")

@@ -12,14 +12,16 @@ SCREEN_LINES = 40
 
 @reporter.register
 def _(summary: Summary) -> Iterator[Block]:
-    """Drop the tables that would run past the screen. Reports put what matters most first.
+    """Drop the tables that are asides or would not fit. Reports put what matters most first.
 
     No finding, edit or caveat is ever dropped, however many there are.
     """
-    lines = 0
+    lines, is_full = 0, False
     left_out: list[str] = []
     for block in report(summary.result):
-        if isinstance(block, Table) and (left_out or lines + _height(block) > SCREEN_LINES):
+        if isinstance(block, Table):
+            is_full |= not block.is_aside and lines + _height(block) > SCREEN_LINES
+        if isinstance(block, Table) and (is_full or block.is_aside):
             left_out.append(block.title.partition(" (")[0].partition(",")[0])
         else:
             lines += _height(block)
