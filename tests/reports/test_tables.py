@@ -114,4 +114,4 @@ def test_a_summary_has_tables_of_times_only_if_the_recording_is_about_time(optio
     with gs.record(**{option: True}) as rec:
         model(torch.ones(2)).sum().backward()
     assert "Slowest lines in step 0" in str(rec)
-    assert ("Slowest lines in step 0" in str(Summary(rec))) == (option == "forward")
+    assert ("Slowest lines in step 0" in str(Summary(rec)).splitlines()) == (option == "forward")
