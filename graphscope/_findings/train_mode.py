@@ -52,12 +52,12 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 
 def _is_loaded_to_predict(line: ModelCalls, run: Histories) -> bool:
-    """Say whether it exports the results of a loaded model that is still in its initial mode."""
+    """Say whether it runs a loaded model that trains nothing and is still in its initial mode."""
     has_effect = line.is_training and (line.dropout_at or line.updates_statistics)
     is_loaded = line.parameters & run.touched("loaded")
     is_untouched = not line.parameters & (run.held | run.touched("train", "backward"))
     is_other_use = line.trained or line.sampled or _is_evaluation(line)
-    return bool(has_effect and line.exported_at and is_loaded and is_untouched and not is_other_use)
+    return bool(has_effect and is_loaded and is_untouched and not is_other_use)
 
 
 def _left_training(line: ModelCalls) -> Finding:

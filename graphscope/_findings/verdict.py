@@ -77,7 +77,8 @@ def _untrained(recordings: Sequence[Recording]) -> tuple[str, ...]:
     """Name the largest modules, or else parameters, whose weights never changed."""
     moved: dict[str, bool] = {}
     measured: set[str] = set()
-    for step in (step for each in recordings for step in each.steps):
+    # A model that is built only after the last pass, to predict with, was never meant to change.
+    for step in (step for each in recordings for step in each.steps if step.passes):
         for name, state in step.parameters.items():
             measured |= {name} if state.update_norm is not None else set()
             moved[name] = moved.get(name, False) or bool(state.update_norm)

@@ -226,7 +226,7 @@ CALLS = ModelCalls(HERE, is_training=True, builds_graph=False, step=0, parameter
     ({"dropout_at": None}, ""),
     ({"dropout_at": None, "updates_statistics": True}, "note"),
     ({"is_training": False}, ""),
-    ({"exported_at": None}, ""),
+    ({"exported_at": None}, "note"),
     ({"trained": True}, ""),
     ({"sampled": True}, ""),
     ({"scored_at": THERE}, "warning"),

@@ -12,6 +12,7 @@ import graphscope as gs
 from graphscope._capture.updates import log
 from graphscope._data.training import OptimizerHistory, log_of
 from graphscope._findings import findings
+from graphscope._findings.verdict import seen_in
 from tests.findings.learner import Learner, recorded, told
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
@@ -271,3 +272,19 @@ def test_updates_that_a_budget_leaves_unwatched_are_counted_with_their_rates():
     assert history.watched_updates < history.updates == 60
     assert [(noted.update, noted.rate) for noted in history.groups[0].rates] == [(0, 0), (30, 0.01)]
     assert "lost_update" not in [finding.kind for finding in rec.findings]
+
+
+@pytest.mark.parametrize("switches", [False, True])
+def test_a_model_that_is_loaded_only_to_predict(switches):
+    def train_and_serve():
+        run = Learner(nn.Dropout())
+        run.train()
+        served = copy.deepcopy(run.model)
+        served.load_state_dict(run.model.state_dict())
+        if switches:
+            served.eval()
+        served(run.x[:1]).argmax().item()
+
+    rec = recorded(train_and_serve)
+    assert [(f.kind, f.severity) for f in rec.findings] == [("train_mode", "note")] * (not switches)
+    assert seen_in([rec]).untrained == ()
