@@ -18,6 +18,7 @@ compiled: $(VENV)/installed-test
 
 quick: compiled
 	$(PARALLEL_PYTEST) -m "not slow" $(PYTEST_ARGS)
+
 test: compiled
 	$(PARALLEL_PYTEST) $(PYTEST_ARGS)
 

@@ -10,7 +10,7 @@ dies, so an id that is used again never finds an old one, and all go as the reco
 """
 
 from collections.abc import Callable
-from functools import partial
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from torch import Tensor, UntypedStorage
@@ -38,8 +38,9 @@ class Records(dict[int, R]):
     def start(self, tensor: object) -> R:
         """Give the tensor a new record, in place of any that it had."""
         key = id(tensor)
-        # The callback runs no Python, so neither a compiler nor a signal can get in its way.
-        record = self[key] = self._kind(tensor, partial(dict.pop, self, key))
+        # The callback is `self.pop(key, reference)`. It runs no Python, so neither a compiler nor a
+        # signal can get in its way, and it gives the garbage collector less to do than a `partial`.
+        record = self[key] = self._kind(tensor, MethodType(self.pop, key))
         return record
 
     def alive(self) -> list[tuple[Tensor, R]]:
