@@ -84,9 +84,10 @@ def test_two_steps_of_one_run_are_not_compared_by_value(plain):
 def test_gradient_norms_are_compared_without_values():
     before = recorded(gradients=True)
     assert "norm" not in str(gs.diff(before, recorded(True, gradients=True)))
-    assert "Gradient norms differ, most of all for" in str(
-        gs.diff(before, recorded(False, 0.9, gradients=True))
-    )
+    report = str(gs.diff(before, recorded(False, 0.9, gradients=True)))
+    assert "Gradient norms differ, most of all for" in report
+    table = report.partition("Largest changes in gradient norm")[2].partition("\n\n")[0]
+    assert sum(name in table for name in before.steps[-1].parameters) > 1
 
 
 def test_the_command_fails_on_values_alone(plain, steeper, tmp_path, capsys):

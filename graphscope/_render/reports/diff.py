@@ -13,7 +13,7 @@ from graphscope._render.reports.diff_costs import cost_blocks, tallies
 from graphscope._render.reports.diff_hunks import hunk_listing, part_listings
 from graphscope._render.reports.diff_sentences import edits_clause
 from graphscope._render.reports.divergence import divergence_details, divergence_summary
-from graphscope._render.reports.gradient_norms import norms_sentence
+from graphscope._render.reports.gradient_norms import norm_blocks, norms_sentence
 
 _MOST_HUNKS = 12
 
@@ -23,12 +23,8 @@ def _(diff: Diff) -> Iterator[Block]:
     yield Verdict(diff_verdict(diff))
     if diff.divergence is not None:
         yield from divergence_details(diff.divergence)
+    yield from norm_blocks(diff)
     yield from diff_details(diff)
-    if norms_sentence(diff):
-        yield Note(
-            "Other data or weights change norms too. For the first line at which the numbers "
-            "differ, record both sides with values=True."
-        )
 
 
 def diff_verdict(diff: Diff) -> str:
