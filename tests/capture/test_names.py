@@ -171,3 +171,13 @@ def test_looking_for_a_name_keeps_no_tensor_alive():
         del spare
         assert gone() is None
         output.sum().backward()
+
+
+def test_a_model_under_a_key_that_is_no_word_is_named_by_its_position():
+    nets = {torch.randn(3): nn.Linear(2, 1), "critic": nn.Linear(2, 1)}
+    with gs.record() as rec:
+        sum(nets[key](torch.ones(2)) for key in nets).backward()
+    assert {name.partition(".")[0] for name in rec.steps[0].parameters} == {
+        "nets[0]",
+        "nets[critic]",
+    }

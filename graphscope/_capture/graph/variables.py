@@ -6,6 +6,7 @@ import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import Enum
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -17,6 +18,7 @@ from graphscope._capture.torch_private import all_parameters, submodules
 
 # A longer list or dict holds data and not models, and would take long to search.
 _MOST_ITEMS = 1000
+_PLAIN_KEYS = (str, int, Enum)
 
 
 def variable_name(module: nn.Module) -> str | None:
@@ -102,13 +104,16 @@ def _reachable(frame: FrameType) -> Iterator[tuple[str, Any]]:
 
 
 def _items(holders: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield the items of the plain lists and dicts among some values, each with its name."""
+    """Yield the items of the plain lists and dicts among some values, each with its name.
+
+    A key such as a tensor would spell out values or an address, so its position stands for it.
+    """
     for name, holder in holders.items():
         if type(holder) in (list, tuple, dict, OrderedDict, defaultdict):
             items = holder.items() if isinstance(holder, dict) else enumerate(holder)
-            for key, item in [*islice(items, _MOST_ITEMS)]:
+            for position, (key, item) in enumerate([*islice(items, _MOST_ITEMS)]):
                 if issubclass(type(item), nn.Module | optim.Optimizer):
-                    yield f"{name}[{key}]", item
+                    yield f"{name}[{key if issubclass(type(key), _PLAIN_KEYS) else position}]", item
 
 
 def _names_in_loop(frame: FrameType) -> set[str]:
