@@ -181,3 +181,14 @@ def test_a_model_under_a_key_that_is_no_word_is_named_by_its_position():
         "nets[0]",
         "nets[critic]",
     }
+
+
+def test_looking_for_names_leaves_the_result_of_locals_as_it_is():
+    def train(rate):
+        settings = locals()
+        model = nn.Linear(2, 1)
+        model(torch.ones(2)).backward()
+        return settings
+
+    with gs.record():
+        assert train(0.1) == {"rate": 0.1}

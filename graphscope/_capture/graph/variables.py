@@ -1,6 +1,7 @@
 """Asks the running program what it calls a module, and keeps no reference to what it looked at."""
 
 import ast
+import dis
 import linecache
 import sys
 from collections import OrderedDict, defaultdict
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from torch import nn, optim
@@ -91,16 +92,21 @@ def _reachable(frame: FrameType) -> Iterator[tuple[str, Any]]:
     """Yield a frame's variables, the attributes of those that it names, and the items of both."""
     code = frame.f_code
     variables = {name: frame.f_globals.get(name) for name in code.co_names}
-    variables |= {
-        name: local_variable(frame, name)
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
-    }
+    if not _calls_locals(code):
+        own = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        variables |= {name: local_variable(frame, name) for name in own}
     attributes: dict[str, Any] = {}
     for value in variables.values():
         with suppress(Exception):  # It has no attributes of its own, or is a proxy.
             held = object.__getattribute__(value, "__dict__")
             attributes |= {name: held[name] for name in code.co_names if name in held}
     yield from (*variables.items(), *attributes.items(), *_items(variables), *_items(attributes))
+
+
+def _calls_locals(code: CodeType) -> bool:
+    """Say whether code calls `locals()`, whose dict would change if its variables were read."""
+    loads = dis.get_instructions(code) if "locals" in code.co_names else ()
+    return any((load.opname, load.argval) == ("LOAD_GLOBAL", "locals") for load in loads)
 
 
 def _items(holders: dict[str, Any]) -> Iterator[tuple[str, Any]]:
