@@ -56,7 +56,9 @@ class ForwardSearch:
             for row, near in nearest(changed, own.other.part.states).items():
                 twin = named.get(row.name, near.twin)
                 is_open = row.name in named or not own.other.agrees(twin)
-                if twin and is_open and not own.agrees(row):
+                # Of two buffers that have both turned NaN, nothing more is known.
+                is_spoiled_alike = not row.is_finite and between(row, twin).aligned == 0
+                if twin and is_open and not (own.agrees(row) or is_spoiled_alike):
                     return self._buffer_cause(*(twin, row) if own is self.b else (row, twin))
         return None
 

@@ -204,3 +204,16 @@ def test_a_line_in_a_package_is_followed_by_the_line_that_led_there(plain, steep
         ["after", "layers.py:3"],
         ["from", str(result.locations[0])],
     ]
+
+
+def test_runs_whose_buffers_turn_nan_alike_do_not_part():
+    def train():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for batch in torch.randn(3, 8, 4):
+            optimizer.zero_grad()
+            model(batch).sqrt().sum().backward()
+            optimizer.step()
+
+    assert not gs.divergence(train, train).found
