@@ -169,6 +169,14 @@ def test_masking_the_result_is_blamed_only_if_its_zero_became_the_nan(guards):
     assert ("Masking the result" in finding.explanation) == guards
 
 
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_mask_is_not_blamed_for_a_nan_in_the_arm_that_it_takes(is_taken):
+    base, exponent = torch.tensor([-2.0, 3.0]), torch.full((2,), 2.0, requires_grad=True)
+    with gs.record(gradients=True) as rec:
+        torch.where((base < 0) == is_taken, base**exponent, 0).sum().backward()
+    assert ("Masking the result" in the_finding(rec).explanation) != is_taken
+
+
 def test_a_nan_loss_with_finite_gradients_is_a_warning_and_hides_no_later_error():
     def ignoring(y, target):
         labels = torch.full((6,), -100)

@@ -44,6 +44,8 @@ class _Measured:
         """For what a node passed on: NaN if it held one, else infinity if it held one."""
         self.unmasked: Readout[tuple[int, int]] = Readout()
         """By a mask's row and input, whether it sent no zero there."""
+        self.own_nans: set[int] = set()
+        """The rows that were seen to make a NaN that no zero in their gradient explains."""
 
 
 class _Handovers:
@@ -115,13 +117,16 @@ class GradientNorms(Probe):
             if part is not None:
                 size = size if is_view else host_norm(part)
                 measured.checks.on_host.append((row, _check(part, size)))
+                if math.isnan(size) and not _is_nan_at_a_zero(part, received):
+                    measured.own_nans.add(row)
                 if (receiver := handovers.receiver.get((position, slot))) is not None:
                     handovers.sent[receiver] = _identity(part), size
 
     def after_pass(self, run: Pass) -> None:
         self._handovers.pop(id(run), None)
         if not run.outer:
-            for numbers in vars(run.draft.of(_Measured)).values():
+            measured = run.draft.of(_Measured)
+            for numbers in (measured.received, measured.checks, measured.unmasked):
                 numbers.send(run.draft.marks)
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
@@ -140,11 +145,14 @@ class GradientNorms(Probe):
 def mask_behind_nan(step: Step, draft: StepDraft) -> tuple[Masked, ...]:
     """Find the mask that sent zeros to the node that first made NaN. The device must be done.
 
-    An infinite slope makes NaN only of a zero, and an infinity of anything else.
+    On a device it is inferred that the NaN came of a zero: an infinite slope makes NaN of nothing
+    else. On the host that is checked, since a slope can also be NaN itself.
     """
     measured, culprit = draft.of(_Measured), first_bad_node(step.nodes)
     nans = (compress(rows, np.isnan(values)) for rows, values in measured.checks.read())
     if not (culprit and any(culprit.index in rows for rows in nans)):
+        return ()
+    if culprit.index in measured.own_nans:
         return ()
     masks = {key for keys, sent in measured.unmasked.read() for key in compress(keys, sent == 0)}
     edges, reached = step.nodes.structure.edges, {culprit.index}
@@ -155,6 +163,12 @@ def mask_behind_nan(step: Step, draft: StepDraft) -> tuple[Masked, ...]:
                 return (Masked(culprit.index, target),)
             reached.add(target)
     return ()
+
+
+def _is_nan_at_a_zero(made: Tensor, received: Gradients) -> bool:
+    """Say whether a node made NaN where it was sent a zero. If shapes differ, any zero counts."""
+    zeros = (part == 0 for part in received if part is not None)
+    return any((zero & made.isnan() if zero.shape == made.shape else zero).any() for zero in zeros)
 
 
 def _is_on_host(gradient: Tensor | None) -> bool:
