@@ -73,7 +73,7 @@ def execute(options: argparse.Namespace) -> int:
 
     file = _recording_named(options)
     Silencer(options.ignore)
-    path = output.checked_destination(options)
+    path = output.report_destination(options, "a verdict")
     result = _tried(options) if file is None else _checked([_loaded(file)], options.ignore)
     output.deliver(result, options, path)
     if result.failed and not capture_failed(result.incomplete):

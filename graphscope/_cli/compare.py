@@ -73,9 +73,7 @@ def execute(options: argparse.Namespace) -> int:
     from graphscope._run.process import CannotRun
 
     _check(options)
-    path = output.checked_destination(options)
-    if path is not None and path.name.lower().endswith((".gscope", ".graphml", ".trace.json")):
-        raise ValueError(f"cannot save {path}: a comparison goes into .md, .html, .svg or .json")
+    path = output.report_destination(options, "a comparison")
     cancel_orders()
     try:
         with trials.on_signals(trials.leave), ExitStack() as trees:

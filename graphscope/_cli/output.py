@@ -56,6 +56,14 @@ def checked_destination(options: argparse.Namespace) -> Path | None:
     return path
 
 
+def report_destination(options: argparse.Namespace, what: str) -> Path | None:
+    """Return the path given to `-o`, and refuse the formats that hold a recording."""
+    path = checked_destination(options)
+    if path is not None and path.name.lower().endswith((".gscope", ".graphml", ".trace.json")):
+        raise ValueError(f"cannot save {path}: {what} goes into a report, such as .md or .html")
+    return path
+
+
 def writable(path: Path) -> Path:
     """Return a path, after checking that its folder can be written to."""
     if not os.access(path.resolve().parent, os.W_OK):

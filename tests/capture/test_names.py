@@ -1,3 +1,4 @@
+import runpy
 import weakref
 
 import pytest
@@ -144,6 +145,18 @@ def test_models_go_by_the_outermost_variable_attribute_or_item_that_holds_them()
     assert parameters(rec) == {
         f"{name}.weight" for name in ("teacher", "actor", "heads[0]", "Linear")
     }
+
+
+def test_a_library_that_holds_the_programs_variables_does_not_name_its_models(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import torch\n"
+        "first, second = (torch.nn.Linear(2, 2, bias=False) for _ in range(2))\n"
+        "second(first(torch.ones(2))).sum().backward()\n"
+    )
+    with gs.record() as rec:
+        runpy.run_path(str(script))
+    assert parameters(rec) == {"first.weight", "second.weight"}
 
 
 def test_a_model_has_its_name_before_the_loop_calls_its_rival():

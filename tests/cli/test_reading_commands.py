@@ -122,6 +122,7 @@ def test_check_does_not_pass_a_recording_in_which_nothing_ran(graphscope):
         ("compare b.gscope b.gscope", "graphscope diff"),
         ("compare --fail-on speed train.py train.py", "graph, values, slower, memory"),
         ("compare --seconds 0 train.py train.py", "must be positive"),
+        ("check -o out.gscope train.py", "a verdict goes into"),
         ("compare -o out.gscope train.py train.py", "a comparison goes into"),
         ("compare --python absent/python absent train.py", "neither an interpreter"),
         ("run", "give a program"),

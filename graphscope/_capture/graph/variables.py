@@ -16,6 +16,7 @@ from torch import nn, optim
 
 from graphscope._capture.graph.source_lines import local_variable
 from graphscope._capture.torch_private import all_parameters, submodules
+from graphscope._data.location import library_path
 
 # A longer list or dict holds data and not models, and would take long to search.
 _MOST_ITEMS = 1000
@@ -23,13 +24,12 @@ _PLAIN_KEYS = (str, int, Enum)
 
 
 def variable_name(module: nn.Module) -> str | None:
-    """Return the name under which the outermost running code holds a module.
+    """Return the name under which the user's outermost running code, or else a library, holds it.
 
     That is "netG" for a variable, "actor" for `self.actor`, and "nets[0]" for an item.
     """
-    names = (
-        name for frame in _frames()[::-1] for name, held in _reachable(frame) if held is module
-    )
+    frames = sorted(_frames()[::-1], key=lambda frame: bool(library_path(frame.f_code.co_filename)))
+    names = (name for frame in frames for name, held in _reachable(frame) if held is module)
     return next((name for name in names if name != "self"), None)
 
 
