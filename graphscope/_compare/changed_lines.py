@@ -127,8 +127,8 @@ def _led(
     words = (
         f"{line} of {found.names[bool(after)]} is part of the change, and was seen to run first."
     )
-    if best.name:
-        words += f" In the source, it leads to the first difference through `{best.name}`."
+    if best.name:  # It can be a string of the source, so it is quoted, which redaction takes out.
+        words += f" In the source, it leads to the first difference through {best.name!r}."
     words += f" Other changes that had run by then: {listing(others) or 'none'}."
     return replace(
         found,

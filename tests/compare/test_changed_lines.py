@@ -8,6 +8,7 @@ import torch
 import graphscope as gs
 from graphscope._compare.changed_lines import led_by_changes
 from graphscope._compare.statements import Name, statements_of
+from graphscope._file.redact import redacted
 from graphscope._run.tracer import Tracer
 
 PROGRAM = """\
@@ -103,7 +104,8 @@ def test_the_change_that_reaches_the_first_difference_leads(compared, old, new, 
     result = compared((old, new), *HARMLESS)
     assert result.changed_line == result.locations[0], str(result)
     assert (old in result.before.source, new in result.locations[0].source) == (True, True)
-    assert f"through `{through}`" in result.explanation
+    assert f"through '{through}'" in result.explanation
+    assert through not in redacted(result).explanation
     assert "Other changes that had run by then: new.py:11." in result.explanation
     assert f"after the change at {result.changed_line}" in " ".join(str(result).split())
 
