@@ -62,13 +62,15 @@ def _is_loaded_to_predict(line: ModelCalls, run: Histories) -> bool:
 
 def _left_training(line: ModelCalls) -> Finding:
     """Give a note, since some generators, such as pix2pix, predict in training mode on purpose."""
+    effects = ["dropout is on"] * bool(line.dropout_at)
+    effects += ["batch norm uses each batch's figures"] * line.updates_statistics
     return Finding(
         "train_mode",
         "note",
         "a loaded model predicts in training mode",
         "call eval() after loading it.",
         places(line.location, line.exported_at),
-        "A state dict holds no mode, so dropout is on, and batch norm uses each batch's figures.",
+        f"A state dict holds no mode, so {', and '.join(effects)}.",
         step=line.step,
     )
 

@@ -287,4 +287,5 @@ def test_a_model_that_is_loaded_only_to_predict(switches):
 
     rec = recorded(train_and_serve)
     assert [(f.kind, f.severity) for f in rec.findings] == [("train_mode", "note")] * (not switches)
+    assert all("dropout" in f.explanation and "norm" not in f.explanation for f in rec.findings)
     assert seen_in([rec]).untrained == ()
