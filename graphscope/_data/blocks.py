@@ -25,7 +25,6 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 """From the longest lived to the shortest, which is how plots stack them."""
 
 Waste = Literal["old outputs", "old gradients", "evaluation graphs"]
-WASTES: tuple[Waste, ...] = get_args(Waste)
 
 Sizes = NDArray[np.int64]
 

@@ -125,7 +125,3 @@ class Values:
         """Return the rows that this one was computed from. Rows of earlier steps are negative."""
         start, end = np.searchsorted(self.target, [row, row + 1])
         return [number - self.first for number in self.source[start:end].tolist()]
-
-
-MASKS = ("measured", "in_backward", "opaque", "cut")
-NUMBERS = ("update", "of", "node", "draw")

@@ -23,7 +23,7 @@ from graphscope._data.step import Allocations, GraphBreak, HostRead, Step
 from graphscope._data.structure import Edges, SavedTensor, Structure
 from graphscope._data.time import PhaseTime
 from graphscope._data.training import Mask
-from graphscope._data.values import MASKS, NUMBERS, Placement, Values
+from graphscope._data.values import Placement, Values
 
 FILE = "/home/ada lovelace/secret project/modèle.py"
 SOURCE = "hidden = self.secret_layer(tokens)"
@@ -107,8 +107,8 @@ def values():
         shape=Column.of([(2, 3), ()]),
         dtype=Column.of(["float32", "float32"]),
         placement=Column.of([Placement(1, 3, False), None]),
-        **{name: np.array([False, True]) for name in MASKS},
-        **{name: np.array([-1, n]) for n, name in enumerate(NUMBERS)},
+        **{name: np.array([False, True]) for name in ("measured", "in_backward", "opaque", "cut")},
+        **{name: np.array([-1, n]) for n, name in enumerate(("update", "of", "node", "draw"))},
         sums=np.arange(24.0).reshape(2, 12),
         source=np.array([1, 3]),
         target=np.array([0, 1]),
