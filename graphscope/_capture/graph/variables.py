@@ -28,7 +28,8 @@ def variable_name(module: nn.Module) -> str | None:
 
     That is "netG" for a variable, "actor" for `self.actor`, and "nets[0]" for an item.
     """
-    frames = sorted(_frames()[::-1], key=lambda frame: bool(library_path(frame.f_code.co_filename)))
+    frames = _frames()[::-1]
+    frames.sort(key=lambda frame: bool(library_path(frame.f_code.co_filename)))
     names = (name for frame in frames for name, held in _reachable(frame) if held is module)
     return next((name for name in names if name != "self"), None)
 
