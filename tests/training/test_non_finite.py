@@ -170,8 +170,13 @@ def test_masking_the_result_is_blamed_only_if_its_zero_became_the_nan(guards):
 
 
 @pytest.mark.parametrize("is_taken", [False, True])
-def test_a_mask_is_not_blamed_for_a_nan_in_the_arm_that_it_takes(is_taken):
-    base, exponent = torch.tensor([-2.0, 3.0]), torch.full((2,), 2.0, requires_grad=True)
+@pytest.mark.parametrize(
+    "where",
+    [{}, {"dtype": torch.bfloat16}, pytest.param({"device": "cuda"}, marks=pytest.mark.cuda)],
+)
+def test_a_mask_is_not_blamed_for_a_nan_in_the_arm_that_it_takes(is_taken, where):
+    base = torch.tensor([-2.0, 3.0], **where)
+    exponent = torch.full((2,), 2.0, requires_grad=True, **where)
     with gs.record(gradients=True) as rec:
         torch.where((base < 0) == is_taken, base**exponent, 0).sum().backward()
     assert ("Masking the result" in the_finding(rec).explanation) != is_taken

@@ -21,6 +21,8 @@ from graphscope._data.options import Options
 from graphscope._data.step import Step, with_measures
 
 _RESHAPES, _MASKS = having("reshapes"), having("masks")
+# The slope of these can be NaN where their result is finite, as a power's is for a negative base.
+_UNSURE = having("steep") | having("distance")
 
 
 class _ByRow(Readout[int]):
@@ -44,8 +46,8 @@ class _Measured:
         """For what a node passed on: NaN if it held one, else infinity if it held one."""
         self.unmasked: Readout[tuple[int, int]] = Readout()
         """By a mask's row and input, whether it sent no zero there."""
-        self.own_nans: set[int] = set()
-        """The rows that were seen to make a NaN that no zero in their gradient explains."""
+        self.nan_at_zero = _ByRow()
+        """Whether a node passed on NaN where it was sent a zero. On a device, only for suspects."""
 
 
 class _Handovers:
@@ -59,6 +61,8 @@ class _Handovers:
         """By node and slot, the node that gets its gradient from there alone."""
         self.sent: dict[int, tuple[tuple[int, int, int], float]] = {}
         self.views, self.masks = run.graph.kinds_of(_RESHAPES), run.graph.kinds_of(_MASKS)
+        self.suspects = run.graph.kinds_of(_UNSURE) if self.masks else set()
+        """The kinds of node for which a mask could be blamed wrongly."""
 
 
 class GradientNorms(Probe):
@@ -81,6 +85,7 @@ class GradientNorms(Probe):
         if run.is_captured:
             return
         measured, row = run.draft.of(_Measured), run.rows.item(position)
+        kind, handovers = type(run.graph.nodes[position]), self._handovers[id(run)]
         with suppress(RuntimeError):  # A gradient that cannot be measured stays unknown.
             if all(map(_is_on_host, received)) and all(map(_is_on_host, passed_on)):
                 with torch_private.as_plain_arithmetic():
@@ -93,7 +98,9 @@ class GradientNorms(Probe):
                         measured.received.add(row, norm(part))
                     for part in checked:
                         measured.checks.add(row, finite_if_all_are(part))
-            if type(run.graph.nodes[position]) in self._handovers[id(run)].masks:
+                        for sent in incoming if kind in handovers.suspects else ():
+                            measured.nan_at_zero.add(row, _is_nan_at_a_zero(part, sent))
+            if kind in handovers.masks:
                 for slot, gradient in enumerate(passed_on):
                     for part in real_parts([gradient]):
                         with torch_private.without_dispatch():
@@ -117,16 +124,15 @@ class GradientNorms(Probe):
             if part is not None:
                 size = size if is_view else host_norm(part)
                 measured.checks.on_host.append((row, _check(part, size)))
-                if math.isnan(size) and not _is_nan_at_a_zero(part, received):
-                    measured.own_nans.add(row)
+                for sent in real_parts(received) if math.isnan(size) else ():
+                    measured.nan_at_zero.on_host.append((row, _is_nan_at_a_zero(part, sent).item()))
                 if (receiver := handovers.receiver.get((position, slot))) is not None:
                     handovers.sent[receiver] = _identity(part), size
 
     def after_pass(self, run: Pass) -> None:
         self._handovers.pop(id(run), None)
         if not run.outer:
-            measured = run.draft.of(_Measured)
-            for numbers in (measured.received, measured.checks, measured.unmasked):
+            for numbers in vars(run.draft.of(_Measured)).values():
                 numbers.send(run.draft.marks)
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
@@ -143,16 +149,13 @@ class GradientNorms(Probe):
 
 
 def mask_behind_nan(step: Step, draft: StepDraft) -> tuple[Masked, ...]:
-    """Find the mask that sent zeros to the node that first made NaN. The device must be done.
-
-    On a device it is inferred that the NaN came of a zero: an infinite slope makes NaN of nothing
-    else. On the host that is checked, since a slope can also be NaN itself.
-    """
+    """Find the mask whose zeros the first bad node turned into NaN. The device must be done."""
     measured, culprit = draft.of(_Measured), first_bad_node(step.nodes)
     nans = (compress(rows, np.isnan(values)) for rows, values in measured.checks.read())
     if not (culprit and any(culprit.index in rows for rows in nans)):
         return ()
-    if culprit.index in measured.own_nans:
+    looks = (values[np.equal(rows, culprit.index)] for rows, values in measured.nan_at_zero.read())
+    if len(at_zero := np.concatenate([*looks])) and not at_zero.any():
         return ()
     masks = {key for keys, sent in measured.unmasked.read() for key in compress(keys, sent == 0)}
     edges, reached = step.nodes.structure.edges, {culprit.index}
@@ -165,10 +168,10 @@ def mask_behind_nan(step: Step, draft: StepDraft) -> tuple[Masked, ...]:
     return ()
 
 
-def _is_nan_at_a_zero(made: Tensor, received: Gradients) -> bool:
+def _is_nan_at_a_zero(made: Tensor, sent: Tensor) -> Tensor:
     """Say whether a node made NaN where it was sent a zero. If shapes differ, any zero counts."""
-    zeros = (part == 0 for part in received if part is not None)
-    return any((zero & made.isnan() if zero.shape == made.shape else zero).any() for zero in zeros)
+    nans, zeros = made.isnan(), sent == 0
+    return (nans & zeros).any() if nans.shape == zeros.shape else nans.any() & zeros.any()
 
 
 def _is_on_host(gradient: Tensor | None) -> bool:
