@@ -44,17 +44,18 @@ class Location:
             (p for p in own if p.source or p.cell or p.file[:1] != "<"), next(iter(own), None)
         )
 
-    def branching_from(self, other: Location | None) -> Location:
-        """Return the outermost line of this stack that is not also on the way to the other line.
-
-        With the line that calls backward, that is the statement of the loop that this runs under.
-        """
-        way = reversed(other.stack if other else ())
-        return next((place for place in reversed(self.stack) if place != next(way, None)), self)
-
     def __str__(self) -> str:
         # Windows paths split on either slash, and a recording may come from either system.
         return f"{self.cell or PureWindowsPath(self.file).name}:{self.line}"
+
+
+def branch_of(line: Location, other: Location | None) -> Location:
+    """Return the outermost line of a stack that is not also on the way to another line.
+
+    If the other calls backward, that is the statement of the loop that the line runs under.
+    """
+    way = reversed(other.stack if other else ())
+    return next((place for place in reversed(line.stack) if place != next(way, None)), line)
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphscope._data.curves import Curve
 from graphscope._data.finding import Finding, Severity
-from graphscope._data.location import Location
+from graphscope._data.location import Location, branch_of
 from graphscope._data.recording import Recording
 from graphscope._data.time import LineTime, LoaderTime, Time
 from graphscope._data.words import duration, plural, share
@@ -149,7 +149,7 @@ def _evaluating(time: Time, whole: float) -> Iterator[Waste]:
             gain, advice = spent - seconds, f"give its loader num_workers={workers}"
     backward = next((line.location for line in time.lines if line.phase == "backward"), None)
     slowest = [line.location for line in time.lines if line.phase == "evaluation"][:1]
-    statements = [line.branching_from(backward) for line in slowest]
+    statements = [branch_of(line, backward) for line in slowest]
     yield Waste(
         gain,
         f"Evaluation takes {share(spent, whole)} of the run",

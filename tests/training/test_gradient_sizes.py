@@ -185,7 +185,7 @@ def test_units_that_die_in_training_count_but_a_satisfied_margin_does_not():
 
     (found,) = train(lambda m, x: m.b(m.a(x).relu()), after=sink)
     assert found.parameters == ("a.weight", "a.bias")
-    assert "for 4 steps" in found.message
+    assert "in 4 watched steps" in found.message
     assert not train(lambda m, x: (1 + m.a(x)).relu().mean(), after=sink)
 
 

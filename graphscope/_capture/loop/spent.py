@@ -13,7 +13,7 @@ from graphscope._capture.events import Backward, Call, Context, ModuleCall, Prob
 from graphscope._capture.loop.timeline import Seconds, Stack, Timeline
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.torch_private import MODULE_CALL, is_plain, storage_id
-from graphscope._data.location import Location
+from graphscope._data.location import Location, branch_of
 from graphscope._data.time import Activity, LineTime, Phase, PhaseTime
 
 MOST_LINES = 50
@@ -90,13 +90,13 @@ class LoopLines(Probe):
         scale = {phase: seconds[phase] / max(total, 1e-9) for phase, total in sampled_in.items()}
         phase_of_line, lines = self._phase_of_lines(), []
         writers = [*self._by_parameter.values()]
-        by_parameter = {line.branching_from(self._backward) for line in writers}
+        by_parameter = {branch_of(line, self._backward) for line in writers}
         for (marked, stack), weight in sampled.items():
             if (location := self._located(stack)) is None or weight <= 0:
                 continue
             spent, phase = weight * min(scale[marked], 1), marked
             activity: Activity = "other" if _SAVE.isdisjoint(stack) else "saving"
-            statement = location.branching_from(self._backward)
+            statement = branch_of(location, self._backward)
             if marked in ("forward", "other"):
                 phase = _phase_in_torch(stack) or phase_of_line.get(statement, "other")
                 activity = "by parameter" if statement in by_parameter else activity
@@ -142,7 +142,7 @@ class LoopLines(Probe):
         """Return each statement's phase: the first that it has of forward, update and data."""
         order = ("data", "update", "forward")
         learned = sorted([*self._learned.items()], key=lambda item: order.index(item[0][1]))
-        return {line.branching_from(self._backward): phase for (_, phase), line in learned}
+        return {branch_of(line, self._backward): phase for (_, phase), line in learned}
 
 
 def usable_cores() -> int:
