@@ -47,6 +47,30 @@ def test_a_timeline_leaves_out_own_work_and_pauses_and_can_relabel_the_past():
     assert timeline.own_work.seconds == 50
 
 
+def test_a_timeline_leaves_out_the_drag_of_own_work_in_the_phase_that_had_it():
+    now = 1.0
+    timeline = Timeline(lambda: now, drag=0.5)
+    timeline.start()
+    for phase, own in [("data", 0), ("forward", 4), ("update", 1000)] * 200:
+        timeline.enter(phase)
+        now += 10
+        with timeline.own_work:
+            now += own
+    assert timeline.totals()[0] == {"data": 2000, "forward": 1600, "update": 1000}
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_drag_counts_as_own_work_unless_tensors_are_read(gradients):
+    weight = torch.ones(2, requires_grad=True)
+    with gs.record(gradients=gradients) as rec:
+        timeline = rec._recorder.run.timeline
+        weight.sin().sum().backward()
+    assert rec.time.seconds + rec.time.own_seconds == pytest.approx(
+        timeline.now() + timeline.own_work.seconds
+    )
+    assert (rec.time.seconds == pytest.approx(timeline.now())) == gradients
+
+
 def test_a_timeline_keeps_its_totals_in_bounded_room():
     now = 1.0
     timeline = Timeline(lambda: now)

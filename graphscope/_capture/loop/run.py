@@ -27,6 +27,10 @@ from graphscope._capture.step_draft import StepDraft
 from graphscope._data.options import Options
 from graphscope._data.time import Time
 
+# Torch's calls of our hooks, and the caches that we leave cold, slow the program by a part of our
+# own work. On three models of small operations, that part was 0.3, 0.45 and 0.85.
+DRAG = 0.4
+
 
 class Run:
     """Hands what the program does to the loop, to its loaders and to the choice of depth."""
@@ -35,7 +39,9 @@ class Run:
         self, options: Options, lines: SourceLines, probes: Probes, changed: Callable[[], None]
     ) -> None:
         """`changed` is called when the depth changes at any other time than a step's end."""
-        self.progress, self.timeline = Progress(), Timeline()
+        # Work that grows with the size of tensors, as reading them does, has no such rule.
+        reads_tensors = options.gradients or options.memory or options.ops
+        self.progress, self.timeline = Progress(), Timeline(drag=0 if reads_tensors else DRAG)
         self.loop = Loop(self.progress, self.timeline, self._send)
         self.loaders = Loaders(self.loop, self._send)
         self.depths = Depths(options, self.progress, self.timeline, changed)
@@ -112,10 +118,11 @@ class Run:
     def time(self, lines: LoopLines) -> Time:
         """Return the account of the time so far."""
         by_phase, slowest = lines.account(self.timeline)
+        drag = max(self.timeline.now() - sum(part.seconds for part in by_phase), 0)
         return Time(
             by_phase,
             slowest,
-            own_seconds=self.timeline.own_work.seconds,
+            own_seconds=self.timeline.own_work.seconds + drag,
             iterations=self.loop.iterations,
             epochs=self.progress.epochs,
             evaluations=self.progress.evaluations,
