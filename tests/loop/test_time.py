@@ -314,3 +314,21 @@ def test_saving_before_the_model_is_back_in_training_mode_is_no_evaluation(tmp_p
                 model(torch.ones(4))
             torch.save(Slow(), tmp_path / "state.pt")
     assert marked(rec.time.lines, "pickling").phase == "other"
+
+
+def test_a_statement_that_saves_fresh_tensors_is_no_loader(tmp_path):
+    class Slow:
+        def __reduce__(self):
+            time.sleep(PAUSE)
+            return int, ()
+
+    def save():
+        torch.save([torch.zeros(4), Slow()], tmp_path / "state.pt")
+        time.sleep(PAUSE)  # uploading
+
+    model = nn.Linear(4, 1)
+    with gs.record() as rec:
+        for _ in range(4):
+            model(torch.ones(4)).sum().backward()
+            save()
+    assert marked(rec.time.lines, "uploading").phase == "other"

@@ -89,6 +89,12 @@ class LoopLines(Probe):
         # Samples give the shares within a phase, and the clock gives its total.
         scale = {phase: seconds[phase] / max(total, 1e-9) for phase, total in sampled_in.items()}
         phase_of_line, lines = self._phase_of_lines(), []
+        # A statement that saves is no loader, whatever tensors it makes on the way.
+        for _, stack in sampled:
+            if not _SAVE.isdisjoint(stack) and (line := self._located(stack)):
+                statement = branch_of(line, self._backward)
+                if phase_of_line.get(statement) == "data":
+                    del phase_of_line[statement]
         writers = [*self._by_parameter.values()]
         by_parameter = {branch_of(line, self._backward) for line in writers}
         for (marked, stack), weight in sampled.items():
