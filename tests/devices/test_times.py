@@ -134,8 +134,8 @@ def test_events_are_reused_and_views_get_none(pretend):
         after = pretend.counts()
     assert after.events_made == before.events_made
     launching = [node for node in rec.steps[-1].nodes if node.op != "TBackward0"]
-    # Two for the pass, two for what comes before it, and two for the loss's ways to the host.
-    assert after.events_recorded - before.events_recorded == len(launching) + 6
+    # Two for the pass, two for what comes before it, and one for the loss's way to the host.
+    assert after.events_recorded - before.events_recorded == len(launching) + 5
     assert {node.seconds for node in rec.steps[-1].nodes if node.op == "TBackward0"} == {0}
 
 
