@@ -11,7 +11,7 @@ import numpy as np
 from graphscope._capture import environment, outer_recording_paused
 from graphscope._compare import observations
 from graphscope._compare.causes import causes
-from graphscope._compare.hook_times import time_hooks, with_hooks
+from graphscope._compare.hook_times import with_hooks
 from graphscope._compare.node_times import (
     at_one_speed,
     undisturbed,
@@ -26,7 +26,7 @@ from graphscope._compare.recorded_calls import (
     RecordedCalls,
     is_host_bound,
 )
-from graphscope._compare.rounds import check_seconds, one_round, timing_rounds
+from graphscope._compare.rounds import check_seconds, timing_rounds
 from graphscope._compare.statistics import is_beyond_doubt, judge, typical
 from graphscope._compare.stopwatch import CallTimes, time_call
 from graphscope._data.comparison import Cause, Comparison, Side
@@ -89,8 +89,9 @@ def compare_runners(
     samples, (forward, backward, step) = _time(sides, steps, seconds, restart)
 
     repeats = [run.steps for run in runs]
+    seconds_per_round = sum(filter(None, step.seconds))
     if backward.differs:
-        more = observations.more_steps(sides, sum(filter(None, step.seconds)), ops=False)
+        more = observations.more_steps(sides, seconds_per_round, ops=False)
         repeats = [[*early, *late] for early, late in zip(repeats, more, strict=True)]
     diff = _timed_diff(steps, repeats, first.diff.names, forward, backward)
     forward_causes = []
@@ -100,7 +101,7 @@ def compare_runners(
 
     backward_causes = _backward_causes(diff, backward)
     if backward.differs:
-        hooks = one_round([partial(side.run, time_hooks) for side in sides])
+        hooks = observations.hook_times(sides, seconds_per_round)
         backward_causes = with_hooks(backward_causes, hooks, backward.delta or 0)
 
     only_forward = forward_causes and not backward.differs

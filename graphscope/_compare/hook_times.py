@@ -10,7 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from statistics import median_low
 from time import perf_counter
 from types import FrameType
 from typing import NamedTuple
@@ -29,9 +31,11 @@ _NOT_THE_USERS = (str(_TORCH), str(Path(__file__).parents[1]))
 
 
 class HookTime(NamedTuple):
-    location: Location
-    calls: int
+    """A hook's time in one step. These sort by their seconds."""
+
     seconds: float
+    calls: int
+    location: Location
 
 
 def time_hooks(step: StepFunction) -> list[HookTime]:
@@ -40,7 +44,15 @@ def time_hooks(step: StepFunction) -> list[HookTime]:
     with around_passes(clock.running):
         step()
     lines = (Location(*place, linecache.getline(*place).strip() or None) for place in clock.times)
-    return [HookTime(at, len(t), sum(t)) for at, t in zip(lines, clock.times.values(), strict=True)]
+    return [HookTime(sum(t), len(t), at) for at, t in zip(lines, clock.times.values(), strict=True)]
+
+
+def usual_times(steps: Sequence[list[HookTime]]) -> list[HookTime]:
+    """Give each hook its median time in these steps, so that a stall in one changes nothing."""
+    readings: dict[Location, list[HookTime]] = defaultdict(list)
+    for hook in chain.from_iterable(steps):
+        readings[hook.location].append(hook)
+    return [median_low(hooks) for hooks in readings.values()]
 
 
 class _Clock:

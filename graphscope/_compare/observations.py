@@ -1,5 +1,6 @@
 """What is recorded of the two sides, apart from the timing rounds."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from graphscope._capture import Handover
 from graphscope._compare.handover import look_further
+from graphscope._compare.hook_times import HookTime, time_hooks, usual_times
 from graphscope._compare.node_times import with_times
 from graphscope._compare.program import Program, Runner, StepFunction
 from graphscope._compare.random_state import RandomState
@@ -87,13 +89,15 @@ def runs_of_steps(
 
 def more_steps(sides: Sequence[Runner], seconds_per_round: float, *, ops: bool) -> list[list[Step]]:
     """Record further steps of each side in turn, so that no node's time rests on one reading."""
-    shuffler = random.Random()
-    rounds: list[list[Step]] = []
-    deadline = perf_counter() + _EXTRA_SECONDS - seconds_per_round
     most = _MOST_PROFILED if ops else _MOST_REPEATS
-    while len(rounds) < most and perf_counter() < deadline:
-        rounds.append(_round(sides, partial(_one_step, ops=ops), shuffler))
-    return [[steps[side] for steps in rounds] for side in range(len(sides))]
+    return _rounds(sides, partial(_one_step, ops=ops), most, _EXTRA_SECONDS - seconds_per_round)
+
+
+def hook_times(sides: Sequence[Runner], seconds_per_round: float) -> list[list[HookTime]]:
+    """Return the usual time in each side's backward hooks, over as many steps as is affordable."""
+    affordable = int(_EXTRA_SECONDS / seconds_per_round)
+    readings = _rounds(sides, time_hooks, max(1, min(affordable, _MOST_REPEATS)))
+    return list(map(usual_times, readings))
 
 
 def findings_by_side(
@@ -121,6 +125,20 @@ def _round(
     shuffler: random.Random | None = None,
 ) -> list[T]:
     return one_round([partial(side.run, measure) for side in sides], shuffler)
+
+
+def _rounds(
+    sides: Sequence[Runner],
+    measure: Callable[[StepFunction], T],
+    most: int,
+    seconds: float = math.inf,
+) -> list[list[T]]:
+    """Measure the sides in turn, and return each one's results. No round starts after `seconds`."""
+    shuffler, deadline = random.Random(), perf_counter() + seconds
+    rounds: list[list[T]] = []
+    while len(rounds) < most and perf_counter() < deadline:
+        rounds.append(_round(sides, measure, shuffler))
+    return [[results[side] for results in rounds] for side in range(len(sides))]
 
 
 def _one_step(step: StepFunction, ops: bool) -> Step:

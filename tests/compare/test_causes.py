@@ -1,3 +1,4 @@
+import sys
 import time
 
 import numpy as np
@@ -57,6 +58,20 @@ def test_time_in_a_leafs_hook_goes_to_the_hook():
     cause = gs.compare(build(0), build(0.003), seconds=0.5).time_causes[0]
     assert cause.op == "hook"
     assert cause.location.source.startswith("bias.register_post_accumulate_grad_hook")
+
+
+def test_a_stall_while_hooks_are_timed_does_not_move_the_blame():
+    def build(seconds):
+        bias, stalls = nn.Parameter(torch.zeros(2)), [0.05]
+
+        def hook(_):
+            is_timed = sys.getprofile() is not None
+            time.sleep(stalls.pop() if is_timed and stalls and not seconds else seconds)
+
+        bias.register_post_accumulate_grad_hook(hook)
+        return step_of(small_model(), lambda model, x: (model(x) + bias).sum())
+
+    assert gs.compare(build(0), build(0.003), seconds=0.5).time_causes[0].op == "hook"
 
 
 def test_a_slower_forward_alone_is_traced_to_its_operation():
