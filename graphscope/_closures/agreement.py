@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,27 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from graphscope._closures.trees import described, leaves, tensors_of
+from graphscope._data.rounding import OTHER_FORMULA, epsilon_of, rounding_in
 
 Named = Mapping[str, Tensor | None]
 
-
-class Tolerance(NamedTuple):
-    """How far rounding may move an element. The larger of the two allowances counts."""
-
-    relative: float
-    """As a share of the largest element of the same tensor."""
-    floor: float
-    """As a share of the largest element of any tensor. A gradient whose terms cancel, like that of
-    a bias before batch norm, is small while its rounding error is not."""
-
-
-EXACT = Tolerance(1e-8, 1e-12)
-"""The tolerance of float64."""
-_TOLERANCES = {
-    torch.bfloat16: Tolerance(5e-2, 5e-3),
-    torch.float16: Tolerance(1e-2, 1e-3),
-    **dict.fromkeys((torch.float32, torch.complex64), Tolerance(1e-4, 1e-5)),
-}
+EXACT = 1e-8
+"""A smaller gap never counts, even in float64: a solver inside a function stops about there."""
+# A gradient whose terms cancel, like that of a bias before batch norm, is small while its rounding
+# error is not. So this share of the tolerance is measured against the largest of all tensors.
+_CANCELLED = 0.1
 
 
 def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
@@ -42,12 +30,13 @@ def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
     }
 
 
-def tolerance_for(*trees: object) -> Tolerance:
-    """Return the tolerance of the coarsest dtype among the tensors in these trees."""
-    return max((_TOLERANCES.get(t.dtype, EXACT) for t in tensors_of(trees)), default=EXACT)
+def tolerance_for(*trees: object) -> float:
+    """Return how far rounding may move an element, as a share of the largest in its tensor."""
+    epsilons = (epsilon_of(tensor.dtype) for tensor in tensors_of(trees))
+    return rounding_in(max(epsilons, default=0), OTHER_FORMULA)
 
 
-def value_mismatch(expected: object, actual: object, tolerance: Tolerance) -> str | None:
+def value_mismatch(expected: object, actual: object, tolerance: float) -> str | None:
     """Describe where two outputs differ. A list of scalars equals the tensor they stack into."""
     ours, theirs = numbers_in(expected, "output"), numbers_in(actual, "output")
     if ours.keys() == theirs.keys():
@@ -67,16 +56,16 @@ def gradients_by_name(names: Iterable[str], gradients: Sequence[object]) -> Name
     }
 
 
-def mismatch(expected: Named, actual: Named, tolerance: Tolerance) -> str | None:
+def mismatch(expected: Named, actual: Named, tolerance: float) -> str | None:
     """Describe the first tensor that differs, at its worst element. None counts as zeros."""
-    floor = tolerance.floor * _largest(expected.values())
+    floor = _CANCELLED * tolerance * _largest(expected.values())
     for name, ours in expected.items():
         theirs = actual[name]
         wanted, found = _array(ours), _array(theirs)
         are_both_given = ours is not None and theirs is not None
         if are_both_given and wanted.shape != found.shape:
             return f"{name} has the shape {found.shape}, not {wanted.shape}"
-        allowed = max(floor, tolerance.relative * _largest([ours, theirs]))
+        allowed = max(floor, max(tolerance, EXACT) * _largest([ours, theirs]))
         is_close = np.isclose(found, wanted, 0, allowed, equal_nan=True)
         if is_close.all():
             continue

@@ -153,7 +153,7 @@ class _Examination:
             output = _evaluated(self._rule, wide).output
         except Exception as error:
             return None, f"the rule does not run in float64: {_text(error)}"
-        if tolerance_for(output) != EXACT:
+        if tolerance_for(output) > EXACT:
             return None, "they need float64, which the rule does not compute in"
         if (problem := _gradcheck(self._rule, wide)) is None:
             return True, "gradcheck passes in float64"

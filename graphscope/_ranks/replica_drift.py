@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphscope._data.collectives import POINT_TO_POINT, GroupLog, Wrapper
 from graphscope._data.finding import Finding, Severity
 from graphscope._data.location import Location
+from graphscope._data.rounding import SINGLE, rounding_in
 from graphscope._data.values import SCHEDULER
 from graphscope._data.words import listing, plural
 from graphscope._ranks.rank import Rank, are_equal
@@ -18,8 +19,8 @@ from graphscope._values.optimizers import changes
 from graphscope._values.run import NO_ROW, Row
 
 # Replicas are equal bit for bit, unless each rank computes their gradient with a kernel that is
-# not deterministic. That moves them by a few times float32's epsilon.
-APART = 1e-6
+# not deterministic.
+APART = rounding_in(SINGLE)
 _CAN_AVERAGE = ("all_reduce", "broadcast", "reduce_scatter", *POINT_TO_POINT)
 
 _Copies = tuple[Row, Row]

@@ -1,4 +1,4 @@
-"""The one judge of sameness: which tensors of a pass the other run has too, but for rounding."""
+"""Works out which tensors of a pass the other run has too, but for rounding."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from collections.abc import Container, Hashable, Mapping
 from math import inf
 from typing import TYPE_CHECKING
 
+from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._values.gaps import (
     CHANCE,
     REORDERED,
     UNRELATED,
     between,
     nearest,
-    rounding_in,
-    shared_epsilon,
 )
 from graphscope._values.run import NO_ROW, Graph, Row, users_in
 

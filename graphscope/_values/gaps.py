@@ -17,7 +17,7 @@ from graphscope._data.values import (
     TOTALS,
     Integers,
 )
-from graphscope._values.run import NO_ROW, SINGLE, Row, sums_of
+from graphscope._values.run import NO_ROW, Row, sums_of
 
 UNRELATED = 2.0
 """The largest gap: that of a tensor from its negative."""
@@ -75,16 +75,6 @@ def between(row: Row, twin: Row) -> Gaps:
     if row.count != twin.count:
         return Gaps(UNRELATED, UNRELATED, UNRELATED)
     return Gaps(*map(float, gaps(row.sums, twin.sums, row.count)))
-
-
-def rounding_in(epsilon: float) -> float:
-    """Return what one harmless rewrite may change. 16-bit kernels add up in float32."""
-    return 1.5 * epsilon if epsilon > SINGLE else 16 * epsilon
-
-
-def shared_epsilon(one: float, other: float) -> float:
-    """Going from float32 to 16 bits is a change; going from float64 to float32 is rounding."""
-    return max(min(one, other), min(max(one, other), SINGLE))
 
 
 def candidates(

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from graphscope._data.comparison import GradientCheck
 from graphscope._data.divergence import Divergence
+from graphscope._data.rounding import OTHER_FORMULA, rounding_in
 from graphscope._data.values import SUM
 from graphscope._data.words import dimensions, listing, plural
-from graphscope._values.agreement import GROWTH
-from graphscope._values.gaps import rounding_in
 from graphscope._values.round_check import RoundCheck
 from graphscope._values.training import Excess
 from graphscope._values.walk import Walk
@@ -22,7 +21,7 @@ def gradient_check(walk: Walk, divergence: Divergence) -> GradientCheck:
         return GradientCheck(None, reason)
     training, tolerance = check.training, check.training.floor
     if "precision" in walk.kinds:  # The coarser side sets what counts as the same gradient.
-        tolerance = GROWTH * rounding_in(max(side.coarsest for side in training.sides))
+        tolerance = rounding_in(max(side.coarsest for side in training.sides), OTHER_FORMULA)
     found = [item for item in training.raw if item.size > tolerance]
     weights = [
         w for side in (*(item.pair.sides[1] for item in found), *check.unpaired) for w in side

@@ -9,11 +9,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from math import hypot, inf
 
+from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._data.values import Role
 from graphscope._values.agreement import GROWTH
 from graphscope._values.bridges import output_bridges
 from graphscope._values.cause import Cause, Twins, contrast, other_precision
-from graphscope._values.gaps import between, nearest, rounding_in, shared_epsilon
+from graphscope._values.gaps import between, nearest
 from graphscope._values.lineup import Rounds
 from graphscope._values.optimizers import changes, settings_cause
 from graphscope._values.origins import other_data, other_draw, other_weight

@@ -7,13 +7,14 @@ from functools import cached_property
 from statistics import median
 
 from graphscope._data.divergence import Kind
+from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._data.words import listing, plural
 from graphscope._values.agreement import GROWTH
 from graphscope._values.backward import Backward
 from graphscope._values.cause import Cause, Twins, spelled
 from graphscope._values.forward import Forward
 from graphscope._values.forward_search import ForwardSearch
-from graphscope._values.gaps import between, rounding_in, shared_epsilon
+from graphscope._values.gaps import between
 from graphscope._values.lineup import Rounds
 from graphscope._values.pairing import pair_weights
 from graphscope._values.run import HELD, Row, first, is_copy, outputs, reach

@@ -9,21 +9,19 @@ import numpy as np
 from graphscope._data.column import Floats
 from graphscope._data.location import Location
 from graphscope._data.nodes import Node
+from graphscope._data.rounding import epsilon_of
 from graphscope._data.step import Step
 from graphscope._data.values import (
     ABSOLUTE,
     PROJECTIONS,
     SQUARES,
     SUM,
-    TF32,
     TOTALS,
     Placement,
     Role,
 )
 from graphscope._data.words import dimensions
 
-SINGLE = 2.0**-23
-"""The epsilon of float32."""
 HELD: tuple[Role, ...] = ("weight", "buffer", "updated")
 """Entries at which a walk back through a forward pass ends."""
 OF_AN_UPDATE: tuple[Role, ...] = ("applied", "change", "descent", "updated")
@@ -33,8 +31,6 @@ LABELS = (
 )  # fmt: skip
 """The columns of `Values` that a row has as they are."""
 
-_EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_EPSILONS[TF32] = _EPSILONS["float16"]
 _NO_SUMS = np.zeros((0, TOTALS + PROJECTIONS))
 _CONVOLUTIONS = ("conv", "lstm", "gru", "rnn")
 # In a run that never calls backward, `autograd.grad` takes its place.
@@ -155,9 +151,7 @@ class Row(int):
 
     @property
     def epsilon(self) -> float:
-        if self.dtype.startswith("float8"):
-            return 2.0**-3
-        return _EPSILONS.get(self.dtype, SINGLE * self.is_float)
+        return epsilon_of(self.dtype)
 
     @property
     def may_use_tf32(self) -> bool:

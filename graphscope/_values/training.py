@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphscope._data.divergence import Kind
+from graphscope._data.rounding import LONG_SUM, SINGLE, rounding_in, shared_epsilon
 from graphscope._data.values import ABSOLUTE, SQUARES, WHOLE_UPDATE, Role
 from graphscope._data.words import listing, plural
 from graphscope._values.agreement import GROWTH, has_kink
 from graphscope._values.backward import Backward, backward_cause
 from graphscope._values.cause import Cause
-from graphscope._values.gaps import rounding_in, shared_epsilon
 from graphscope._values.lineup import Rounds
 from graphscope._values.optimizers import changes, optimizer_of, settings_cause
-from graphscope._values.run import SINGLE, Row, first, outputs, reach
+from graphscope._values.run import Row, first, outputs, reach
 from graphscope._values.weights import Pair, Weight
 
 # One unit of ReLU on the other side of zero moves a gradient by about the root of its share.
@@ -39,8 +39,7 @@ class Training:
         self.sides, self.parts, self.pairs = (a, b), Rounds(a.part, b.part), pairs
         self._earlier = earlier
         epsilon = shared_epsilon(a.coarsest, b.coarsest)
-        # A weight's gradient is a long sum, whose terms may cancel.
-        self.floor = rounding_in(epsilon or SINGLE) * (2 if epsilon > SINGLE else 16)
+        self.floor = rounding_in(epsilon or SINGLE, LONG_SUM)
         self._tolerance = {pair: self._tolerance_of(pair) for pair in pairs}
         self.telling = [pair for pair in pairs if self._tolerance[pair] < 1]
         """The pairs whose gradients are larger than the rounding in them."""
@@ -213,7 +212,7 @@ class Training:
         if not change or (self._tolerance[pair] >= 1 and not is_exact):
             return None
         # A change is the difference of two rounded weights.
-        allowed = 16 * rounding_in(SINGLE) + 2 * pair.epsilon * pair.norm("weight") / change
+        allowed = rounding_in(SINGLE, LONG_SUM) + 2 * pair.epsilon * pair.norm("weight") / change
         allowed += 2 * GROWTH * max(rounding, self._earlier)
         # Adam turns the rounding in a tiny gradient into a full step, so elements count by their
         # gradients.

@@ -30,13 +30,14 @@ from graphscope._capture.torch_private import (
 )
 from graphscope._data.facts import Overwrite
 from graphscope._data.location import Location
+from graphscope._data.rounding import LONG_SUM, SINGLE, rounding_in
 
 _NUMPY = functions("numpy", "__array__")
 _ALIASING = _NUMPY | functions("data") | {SET_DATA}
 # Batch norm saves these and updates them unseen, but does not read them in training.
 _UNREAD = (f"{RAW_SAVED}running_mean", f"{RAW_SAVED}running_var")
 # The same values give the same sum, unless a device adds them up in another order.
-_TOLERANCE = 1e-4
+_TOLERANCE = rounding_in(SINGLE, LONG_SUM)
 # So many lines that write through `.data` each get an audit, of so many steps.
 _MOST_TRIGGERS, _OWED_STEPS = 4, 2
 

@@ -17,11 +17,12 @@ from graphscope._capture.torch_private import next_sequence_nr
 from graphscope._data.facts import Recomputed
 from graphscope._data.location import Location
 from graphscope._data.options import Options
+from graphscope._data.rounding import LONG_SUM, epsilon_of, rounding_in
 
 # A custom backward may compute what it likes, but the same dropout should drop the same elements.
 _DROPOUTS = functions_having("dropout")
-# Without gradients torch may pick other kernels, which in 16 bits round otherwise.
-_TOLERANCE = 2e-2
+# Without gradients torch may pick other kernels, and any earlier call may have been in 16 bits.
+_TOLERANCE = rounding_in(epsilon_of("bfloat16"), LONG_SUM)
 
 
 class _Result(NamedTuple):

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
+from graphscope._data.rounding import LONG_SUM, epsilon_of, rounding_in
 from graphscope._experiments.dependence.runs import Runs, along, change, largest_by_index
 
 _MOST_CUTS = 128
@@ -21,7 +22,7 @@ Reach = Callable[[Tensor], Tensor]
 
 def rounding(dtype: torch.dtype) -> float:
     """Return the share of the strongest tie that may be rounding, as in a convolution by FFT."""
-    return min(100 * torch.finfo(dtype).eps, 0.02) if dtype.is_floating_point else 1e-5
+    return rounding_in(epsilon_of(dtype), LONG_SUM)
 
 
 class Search:
