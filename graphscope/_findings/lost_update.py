@@ -137,7 +137,7 @@ def _underflows(recording: Recording) -> Iterator[Finding]:
 def _flushes(flow: Gradients) -> Iterator[tuple[int, int]]:
     """Yield the edges into float16 that lose most of a gradient, the nearest to the loss first."""
     graph, norms = flow.graph, flow.norms
-    edges, is_half = graph.labels.edges, graph.labels.dtype.where("float16".__eq__)
+    edges, is_half = graph.labels.edges, graph.labels.dtype.where(lambda d: d == "float16")
     shrinks = is_half[edges.source] & (norms[edges.source] < _KEPT_SHARE * norms[edges.target])
     for edge in np.flatnonzero(shrinks)[::-1].tolist():
         row, source = int(edges.target[edge]), int(edges.source[edge])

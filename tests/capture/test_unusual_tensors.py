@@ -126,6 +126,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.filterwarnings("error:NotImplemented")
 @pytest.mark.parametrize("options", ALL_OPTIONS)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_they_are_recorded_and_unchanged(name, options, tmp_path):
