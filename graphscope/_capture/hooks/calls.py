@@ -1,6 +1,7 @@
 """The function mode that sees each torch call, and passes it on as if there were no mode."""
 
 import sys
+import traceback
 from functools import partial
 from types import FrameType, FunctionType
 from typing import Any
@@ -50,10 +51,11 @@ DROPPED_ARGUMENTS: dict[Function, tuple[str, ...]] = {
 # Their warnings must name the user's line, not ours.
 _GRAD_READS = functions("grad")
 _WARNING = functions("tensor", "new_tensor", "__float__", "std", "var", "std_mean", "var_mean")
-_WARNING |= {functional.softmax, functional.log_softmax, functional.kl_div}
+_WARNING |= {functional.kl_div}
 _WARNING |= {getattr(functional, f"{name}_loss") for name in ("mse", "l1", "smooth_l1", "huber")}
+_SOFTMAXES = {functional.softmax, functional.log_softmax, functional.softmin}
 _TAPS = functions("retain_grad", "register_hook")
-_UNUSUAL = _TAPS | _GRAD_READS | _WARNING | DROPPED_ARGUMENTS.keys()
+_UNUSUAL = _TAPS | _GRAD_READS | _WARNING | _SOFTMAXES | DROPPED_ARGUMENTS.keys()
 
 
 _CALL = compile("lambda f, args, kwargs: f(*args, **kwargs)", "", "eval").co_consts[0]
@@ -105,6 +107,8 @@ class CallMode(TorchFunctionMode):
                 kwargs = _dropped_arguments(function) | kwargs
             if function in _WARNING:
                 run = _as_called_from(sys._getframe(1), function)
+            elif function in _SOFTMAXES and kwargs.get("dim") is None:
+                run = partial(_run_softmax_without_dim, function)
         if not self.on or (
             receiver.in_optimizer and function not in ZEROING and receiver.is_updating()
         ):
@@ -211,6 +215,13 @@ def _dropped_arguments(function: Function) -> Keywords:
         return {}
     names = DROPPED_ARGUMENTS[function]
     return {name: local_variable(frame, name) for name in names if name in frame.f_code.co_varnames}
+
+
+def _run_softmax_without_dim(function: Function, *args: Any, _stacklevel: int, **rest: Any) -> Any:
+    """Run a softmax whose warning names a frame so many levels up, and have it skip our frames."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    added = frames.index(_frame_of(function) or frames[0]) + 1
+    return function(*args, _stacklevel=_stacklevel + added, **rest)
 
 
 def _as_called_from(frame: FrameType, function: Function) -> Function:
