@@ -277,6 +277,12 @@ class Probe:
     def step_is_long(self, draft: StepDraft) -> None:
         """The step has made many nodes, and may never end. Drop what is dead."""
 
+    def update_ended(self, draft: StepDraft) -> None:
+        """The step's weights are final. It comes just before `step_closed`, or else after it.
+
+        Logging between backward and the optimizer makes nodes, and so closes the step early.
+        """
+
     def step_closed(self, draft: StepDraft, is_last: bool) -> None:
         """Nothing more will be added to it. A device may still be working on it."""
 

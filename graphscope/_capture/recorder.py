@@ -217,7 +217,7 @@ class Recorder:
         """Begin the next step if the last has ended. Work on its leftovers does not confirm it."""
         if self.steps.waiting:
             self._has_glanced = False
-            self.steps.begin(first_number)
+            self.steps.begin(first_number, is_leftover=is_leftover)
             for labels in self._device_threads.values():
                 labels.turn(0)
         if self.steps.provisional and not is_leftover:

@@ -53,6 +53,8 @@ class Steps:
         """The node number at which the open step is due for `drop_dead_nodes`."""
         self._context, self._probes = context, probes
         self._pending: deque[tuple[Step, StepDraft]] = deque()
+        self._updating: StepDraft | None = None
+        """The last step, for as long as its update may still come."""
         self._repeats = Repeats()
 
     @property
@@ -68,11 +70,11 @@ class Steps:
     def has_pending(self) -> bool:
         return bool(self._pending)
 
-    def begin(self, first_number: int) -> None:
+    def begin(self, first_number: int, *, is_leftover: bool = False) -> None:
         """Close the open step and open the next, whose own work `confirm` will start."""
         idle = self._idle_seconds()
         with self._probes.lock:
-            self.close(first_number)
+            self.close(first_number, may_update=is_leftover and self._context.options.gradients)
             self.index += 1
             self.waiting, self.provisional, self.ran_pass = False, True, False
             self.long_from = first_number + _LONG_STEP_NODES
@@ -84,11 +86,15 @@ class Steps:
 
     def confirm(self, inputs: list[torch.Tensor]) -> None:
         """Start timing the step's own work. The time since the last step counts as idle."""
-        self.provisional = False
+        self.provisional, idle = False, self._idle_seconds()
+        if self._updating:
+            with self._probes.lock, unobserved():
+                self._end_update()
+                self.publish(keep=MOST_PENDING)
         if draft := self.draft:
             draft.device = next((t.device for t in inputs if not t.is_cpu), None)
             self.seeks_device = draft.device is None and accelerator_in_use()
-            draft.idle_seconds = self._idle_seconds()
+            draft.idle_seconds = idle
             self._probes.send(Probe.forward_began, draft)
             draft.began = time.perf_counter()
 
@@ -118,11 +124,15 @@ class Steps:
         self._probes.send(Probe.step_ended, self.index)
         self.last_busy = time.perf_counter()
 
-    def close(self, next_number: int, *, is_last: bool = False) -> None:
+    def close(self, next_number: int, *, is_last: bool = False, may_update: bool = False) -> None:
+        """Close the open step. If its update may still come, it is pending until `confirm`."""
         with unobserved():
+            self._end_update()
             if draft := self.draft:
                 if draft.passes or self._add_live_graphs(draft):
-                    step = self._bare(draft)
+                    step, self._updating = self._bare(draft), draft
+                    if not may_update:
+                        self._end_update()
                     self._probes.send(Probe.step_closed, draft, is_last)
                     self._pending.append((step, draft))
                 self.draft = None
@@ -134,6 +144,8 @@ class Steps:
         """Finish the steps that their devices have finished, and all but `keep` of the rest."""
         while self._pending:
             step, draft = self._pending[0]
+            if draft is self._updating:
+                return
             if not (done := draft.marks.reached) and len(self._pending) <= keep:
                 return
             step = self._described(step, draft, done)
@@ -177,6 +189,11 @@ class Steps:
             self.labels.keep_only(alive, next_number)
             self.long_from = next_number + _LONG_STEP_NODES + 4 * len(alive)
             self._probes.send(Probe.step_is_long, draft)
+
+    def _end_update(self) -> None:
+        if draft := self._updating:
+            self._updating = None
+            self._probes.send(Probe.update_ended, draft)
 
     def _bare(self, draft: StepDraft) -> Step:
         """Return the step with its graph, before the probes add to it."""

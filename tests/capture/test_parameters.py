@@ -40,6 +40,26 @@ def test_without_the_option_it_lists_and_measures_nothing():
     assert rec.steps[0].parameter_columns.listed is rec.steps[1].parameter_columns.listed
 
 
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_update_that_follows_logging_belongs_to_the_step_of_its_gradient(by_hand):
+    model, expected = network(), []
+    weight = model[2].weight
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    with gs.record(model, gradients=True) as rec:
+        for _ in range(3):
+            optimizer.zero_grad()
+            output = model(torch.tensor([1, 2, 2]))
+            output.square().sum().backward()
+            output.mean().item()  # It makes a node, as the next step's first line would.
+            expected.append(0.1 * weight.grad.norm().item())
+            if by_hand:
+                weight.data -= 0.1 * weight.grad
+            else:
+                optimizer.step()
+    updates = [step.parameters["2.weight"].update_norm for step in rec.steps]
+    assert updates == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("update", ["optimizer", "by hand", "scaled", "in backward"])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_sizes_of_gradient_and_update(update, sparse):

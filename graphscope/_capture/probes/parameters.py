@@ -63,13 +63,11 @@ class ParameterStates(Probe):
         self._found_from: object = None
         self._listed_from: object = None
         self._draft: StepDraft | None = None
+        """The latest step that ran a pass, until its update has ended."""
 
     def finish(self) -> None:
         self._found = []
         self._draft = self._listed_from = None
-
-    def step_began(self, draft: StepDraft | None) -> None:
-        self._draft = None
 
     def before_update(self, optimizer: Optimizer) -> None:
         if self._draft is not None and self.context.options.gradients:
@@ -110,7 +108,7 @@ class ParameterStates(Probe):
                     )
         measured.numbers.send(run.draft.marks)
 
-    def step_closed(self, draft: StepDraft, is_last: bool) -> None:
+    def update_ended(self, draft: StepDraft) -> None:
         measured, self._draft = draft.of(_Measured), None
         if not draft.passes:
             self._find()

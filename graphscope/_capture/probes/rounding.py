@@ -127,7 +127,7 @@ class RoundedUpdates(Reducer):
             places = history.stepped_at, history.built_at
             self._updates.append(_Update(direct & held, places, rate))
 
-    def step_closed(self, draft: StepDraft, is_last: bool) -> None:
+    def update_ended(self, draft: StepDraft) -> None:
         befores, self._before = self._before, {}
         if not befores or is_capturing():
             return
