@@ -29,7 +29,7 @@ class Records(dict[int, R]):
     """
 
     def __init__(self, kind: Callable[..., R]) -> None:
-        self._kind = kind
+        self._kind, self._pop = kind, self.pop
 
     def of(self, tensor: object) -> R | None:
         """Return the tensor's record, if it has one."""
@@ -40,7 +40,7 @@ class Records(dict[int, R]):
         key = id(tensor)
         # The callback is `self.pop(key, reference)`. It runs no Python, so neither a compiler nor a
         # signal can get in its way, and it gives the garbage collector less to do than a `partial`.
-        record = self[key] = self._kind(tensor, MethodType(self.pop, key))
+        record = self[key] = self._kind(tensor, MethodType(self._pop, key))
         return record
 
     def alive(self) -> list[tuple[Tensor, R]]:

@@ -11,7 +11,7 @@ import tokenize
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ else:
 
 _KINDS = (*KINDS, *JOB_KINDS)
 _COMMENT = re.compile(r"#\s*graphscope:\s*ignore\b\s*(?:\[(?P<kinds>[^\]]*))?")
+# Each recording and each finding looks the project up, and parsing takes longer than a small step.
+_parsed = lru_cache(maxsize=8)(tomllib.loads)
 
 
 class Silencer:
@@ -107,7 +109,7 @@ def _project_patterns(folder: Path) -> list[str]:
     """Read `ignore` from the nearest pyproject.toml that has a [tool.graphscope] table."""
     for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
         try:
-            project = tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+            project = _parsed(path.read_text("utf-8-sig")) if path.is_file() else {}
         except (OSError, ValueError) as error:
             _complain(f"cannot read {path}, so nothing in it is ignored: {error}")
             return []

@@ -14,7 +14,7 @@ from typing import Any
 from graphscope._capture.loop.timeline import Stack, Timeline
 
 # A longer run needs fewer samples for the same precision.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _SAMPLES_WANTED = 0.005, 0.1, 1000
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _SAMPLES_WANTED = 0.01, 0.1, 1000
 # What a sample costs the program, with the two changes of thread.
 _SAMPLE_SECONDS = 0.0001
 # The part of an overhead budget that sampling may use.
@@ -38,7 +38,8 @@ class Sampler:
         self._affordable_pause = _SAMPLE_SECONDS / (_SHARE_OF_BUDGET * (overhead or 1))
         self.watched_thread: int | None = None
         self._timeline, self._after_sample = timeline, after_sample
-        self._stopping = threading.Event()
+        self._running = threading.Lock()
+        """Held until `stop`. Pausing on it costs a fraction of pausing on an event."""
         self._ended = threading.Event()
         self._process: int | None = None
         """The id of the process in which the thread runs, if it does."""
@@ -48,7 +49,8 @@ class Sampler:
 
     def start(self) -> None:
         """Start a thread that `threading` does not list, since programs wait for all of those."""
-        self._stopping, self._ended = threading.Event(), threading.Event()
+        self._running, self._ended = threading.Lock(), threading.Event()
+        self._running.acquire()
         self._usual_switch = sys.getswitchinterval()
         _thread.start_new_thread(self._run, ())
         self._process = os.getpid()
@@ -58,7 +60,7 @@ class Sampler:
         if (process := self._process) is not None:
             self._process = None
             if process == os.getpid():
-                self._stopping.set()
+                self._running.release()
                 self._ended.wait()
             elif self._has_paused_collector:  # It was forked in the middle of a sample.
                 gc.enable()
@@ -72,7 +74,7 @@ class Sampler:
 
     def _sample_until_stopped(self) -> None:
         timeline, last, others_before = self._timeline, self._timeline.now(), None
-        while not self._stopping.wait(self._pause(last)):
+        while not self._running.acquire(timeout=self._pause(last)):
             stack, others = self._look()
             # Among busy threads, the switch interval is part of the program's speed.
             self._switch_quickly(others == others_before)

@@ -59,6 +59,7 @@ class LoopLines(Probe):
         """For each location's id, how often it has written to a tensor in this step."""
         self._by_parameter: dict[int, Location] = {}
         self._backward: Location | None = None
+        self._sampled_lines: dict[Stack, Location | None] = {}
 
     def backward_called(self, backward: Backward, roots: object) -> None:
         self._backward = backward.location
@@ -123,8 +124,10 @@ class LoopLines(Probe):
 
     def _located(self, stack: Stack) -> Location | None:
         """Return a sample's line. Time in the standard library goes to the line that called it."""
-        outside = dropwhile(lambda place: Location(*place).package == "python", stack)
-        return self.context.lines.traced([*outside], None)
+        if stack not in self._sampled_lines:
+            outside = dropwhile(lambda place: Location(*place).package == "python", stack)
+            self._sampled_lines[stack] = self.context.lines.traced([*outside], None)
+        return self._sampled_lines[stack]
 
     def _learn(self, location: Location | None, phase: Phase) -> None:
         is_in_loop = self.context.loop.phase in ("forward", "other")

@@ -22,19 +22,25 @@ _FEW_SURVIVORS = 256
 
 
 class Provenance(TensorRef):
-    """Where one tensor came from. Defaults are class attributes, so a call sets what it knows."""
+    """Where one tensor came from.
 
-    parameters = 0
+    Most tensors need only the slots. The rest are class attributes until they are set, which spares
+    the garbage collector a dict for each tensor.
+    """
+
+    __slots__ = ("__dict__", "location", "number", "parameters", "step")
+
+    parameters: int
     """The leaves that a gradient would reach from here."""
+    step: int
+    """When it was made. Each `autograd.grad` that frees its graph counts as a step here too."""
+    number: int
+    """The number of the first node that its call made, counted from 1; 0 if it has no history."""
+    location: Location | None
     cuts = 0
     """The cuts that its values came through."""
     shaping = 0
     """The part of `cuts` that influences a gradient. The rest were only added on."""
-    step = 0
-    """When it was made. Each `autograd.grad` that frees its graph counts as a step here too."""
-    number = 0
-    """The number of the first node that its call made, counted from 1; 0 if it has no history."""
-    location: Location | None = None
     span = 0
     """How many steps back its history goes."""
     joined_at: Location | None = None
@@ -81,7 +87,8 @@ class Provenances(Records[Provenance]):
 
     def start(self, tensor: object, step: int = 0) -> Provenance:
         origin = Records.start(self, tensor)
-        origin.step = step
+        origin.step, origin.location = step, None
+        origin.parameters = origin.number = 0
         self._started += 1
         return origin
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 from weakref import ref
 
-import numpy as np
 from torch import Tensor
 
 from graphscope._capture import torch_private
@@ -41,10 +40,7 @@ class PendingGraphs(Generic[T]):
 
     def take_reached(self, run: Pass) -> list[T]:
         """Remove and return the items whose graphs a pass goes through."""
-        if not self._graphs:
-            return []
-        numbers = [number for _, number, _ in self._graphs]
-        return self._take(np.isin(numbers, run.graph.numbers, kind="sort").tolist())
+        return self._take([run.row_numbered(number) is not None for _, number, _ in self._graphs])
 
     def take_freed(self) -> list[T]:
         """Remove and return the items whose graphs are gone."""

@@ -8,9 +8,11 @@ import errno
 import genericpath
 import io
 import os
+import posixpath
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial, update_wrapper
 from types import FunctionType, ModuleType
 from typing import Any
@@ -81,6 +83,7 @@ class PythonCalls:
         }
         open_code = io.open_code
         replacements[open_code] = lambda path: open_code(self._overlay.find(path).readable)
+        replacements[posixpath.realpath] = partial(self._realpath, posixpath.realpath)
         _replace_everywhere({old: Diverted(old, new) for old, new in replacements.items()})
 
     def _find(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Place:
@@ -104,6 +107,17 @@ class PythonCalls:
                     return False
                 raise
         return vars(real)[name](path, *args, **options)
+
+    def _realpath(self, original: Callable[..., Any], filename: Any, **options: Any) -> Any:
+        """Resolve an existing path in one walk, where Python would make one for each of its names.
+
+        Importing torch resolves the path of every loaded module.
+        """
+        with suppress(OSError):
+            place = self._overlay.find(filename)
+            if place.mode and place.is_diverted and isinstance(os.fspath(filename), str):
+                return place.path
+        return original(filename, **options)
 
     def _change(
         self, name: str, follow: bool, path: Any, *args: Any, dir_fd: Any = None, **options: Any
