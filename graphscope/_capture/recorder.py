@@ -381,6 +381,8 @@ class Recorder:
     ) -> ModuleCall | None:
         if self.run.loaders.is_loading and self.is_own_thread():
             return None
+        if self.run.resting.is_on and self.steps.labels.module is not None:
+            return None
         self._own_work.begin()
         try:
             # A module that is running may have started this thread, as DataParallel does.
@@ -389,8 +391,6 @@ class Recorder:
             if (labels := self.labels_here()) is None:
                 return None
             caller = labels.module
-            if caller is not None and self.run.resting.is_on:
-                return None
             if caller is None:
                 if torch_private.is_compiler_output(module):
                     return None

@@ -71,7 +71,8 @@ class Curves(Probe):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._series = {name: Series(name) for name in get_args(CurveName)}
+        # Under accumulation, the losses add up to that of the whole batch.
+        self._series = {name: Series(name, adds_up=name == "loss") for name in get_args(CurveName)}
         self._ranges: defaultdict[Hashable, _Range] = defaultdict(_Range)
         self._odd: list[OddLoss] = []
         self.losses: dict[int, float] = {}

@@ -11,14 +11,11 @@ MOST_POINTS = 512
 
 
 class Series:
-    """Keeps the latest iterations one by one, and merges older neighbours into points.
+    """Keeps the latest iterations one by one, and merges older neighbours into points."""
 
-    The losses of an iteration add up, so that accumulation gives the loss of the whole batch. Of
-    any other figure, the mean is taken.
-    """
-
-    def __init__(self, name: CurveName) -> None:
-        self._name = name
+    def __init__(self, name: CurveName, *, adds_up: bool = False) -> None:
+        """An iteration's figure is the mean of its values, or with `adds_up` their sum."""
+        self._name, self._adds_up = name, adds_up
         self._latest: dict[int, tuple[float, int]] = {}
         """By iteration, the sum of its values and how many there were."""
         self._points: Floats = np.empty((4, 0))
@@ -46,9 +43,9 @@ class Series:
     def curve(self) -> Curve:
         """Return the curve, without a last iteration that has had only some of its passes."""
         latest = [*self._latest.items()]
-        if self._name == "loss" and len(latest) > 1:
-            (_, (_, usual_count)), (_, (loss, count)) = latest[-2:]
-            if count < usual_count and math.isfinite(loss):
+        if self._adds_up and len(latest) > 1:
+            (_, (_, usual_count)), (_, (total, count)) = latest[-2:]
+            if count < usual_count and math.isfinite(total):
                 latest.pop()
         (iterations, totals, counts, highest), _ = self._with(latest)
         means = np.where(counts > 0, totals / np.maximum(counts, 1), np.nan)
@@ -57,7 +54,7 @@ class Series:
     def _with(self, latest: list[tuple[int, tuple[float, int]]]) -> tuple[Floats, int]:
         """Return the points with these iterations merged in, and how many iterations each spans."""
         iterations, totals, counts = np.array([(key, *sums) for key, sums in latest]).T
-        values = totals if self._name == "loss" else totals / counts
+        values = totals if self._adds_up else totals / counts
         finite = np.isfinite(values)
         new = iterations, np.where(finite, values, 0), finite, np.where(finite, values, np.inf)
         iterations, totals, counts, highest = np.hstack([self._points, new])
