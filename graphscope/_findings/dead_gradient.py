@@ -79,6 +79,7 @@ class _Starved(NamedTuple):
 
 
 def find(recording: Recording) -> Iterator[Finding]:
+    """Report the starved parameters, with one finding for each place where gradients die."""
     measured = list(map(_without_noise, measured_steps(recording)))
     # A GAN's critic has steps of its own, and its loss may have a weight of zero at first.
     others_learn = not all(map(_nothing_learns, measured[-FEWEST_STEPS:]))
@@ -129,6 +130,7 @@ def _floor(flow: Gradients) -> float:
 
 
 def _nothing_learns(flow: Gradients) -> bool:
+    """Say whether the gradients of all leaves are faint."""
     return bool(flow.norms[flow.leaves].max() <= _floor(flow))
 
 
@@ -139,7 +141,7 @@ def _death(flow: Gradients, leaf: int, others_learn: bool) -> _Death | None:
     border = [(user, row) for row in zeros for user in graph.consumers(row) if norms[user] > 0]
     if not border or any(_will_open(flow, *edge) for edge in border):
         return None
-    row, source = next((edge for edge in border if not _adds(graph, *edge)), border[0])
+    row, source = border[0]
     if _is_offset(graph, zeros, row, source) or _may_underflow(graph, row, source):
         return None
     is_off = all(_is_met(graph, *e) or (others_learn and _is_switch(graph, e[0])) for e in border)
@@ -159,9 +161,8 @@ def _fading(flow: Gradients, leaf: int) -> _Death | None:
         cancels = graph.op[row] in _SATURATING | _NORMALISING | _SUMS
         # As in x / x.norm() over one element, where two large gradients meet.
         cancels |= graph.op[row] in _UNIT_VECTOR and len(graph.consumers(source)) > 1
-        is_excused = _is_offset(graph, path[: path.index(row)], row, source) or (
-            graph.op[row] in NORMALISERS and _will_open(flow, row, source)
-        )
+        before = path[: path.index(row)]
+        is_excused = _is_offset(graph, before, row, source) or _will_open(flow, row, source)
         return _Death("stops", row, source) if cancels and not is_excused else None
     layers = [row for row in path if graph.op[row] in LAYERS]
     fading = [early for early, late in pairwise(layers) if norms[early] < _SHRINKS * norms[late]]
@@ -232,11 +233,12 @@ def _is_met(graph: Wiring, row: int, source: int) -> bool:
 
 def _is_switch(graph: Wiring, row: int) -> bool:
     """Say whether it gives a term a weight of zero, or masks one that has no labels yet."""
-    op, saved = graph.op[row], graph.labels.saved[row]
-    if op == "Mul" and len(graph.sources(row)) == 1 and not any(t.shape for t in saved):
-        return True
-    is_mask = op in _MASKS and (op != "Mul" or len(graph.sources(row)) == 1)
-    return is_mask and not _is_hidden(graph, row)
+    if graph.op[row] == "Mul":
+        if len(graph.sources(row)) > 1:  # The other factor is no constant.
+            return False
+        if not graph.saves_a_tensor(row):
+            return True
+    return graph.op[row] in _MASKS and not _is_hidden(graph, row)
 
 
 def _is_hidden(graph: Wiring, row: int) -> bool:
@@ -253,6 +255,7 @@ def _is_activation(graph: Wiring, death: _Death) -> bool:
 
 
 def _is_product(run: list[Gradients], death: _Death) -> bool:
+    """Say whether the gradient dies in a product, where the other factor may yet change."""
     return run[0].graph.op[death.row] in _PRODUCTS
 
 
@@ -273,15 +276,15 @@ def _moves(starved: _Starved) -> bool:
 def _finding(group: list[_Starved]) -> Finding:
     parameters, (_, run, death) = [each.parameter for each in group], group[0]
     flow, graph, labels = run[0], run[0].graph, run[0].graph.labels
+    labelled = names(parameters)
     what = "a gradient of zero" if flow.norms[death.source] == 0 else "next to no gradient"
     where = "fades from layer to layer, most" if death.way == "fades" else "dies"
     explanation, fix = _advice(graph, death)
     severity: Severity = "note" if death.way == "switched off" else "warning"
     if death.way == "fades" and all(map(_moves, group)):
         severity, explanation = "note", f"{explanation} The optimizer still moves these weights."
-    recurrent = [_STATE_WEIGHT.search(parameter.name or "") for parameter in parameters]
-    if all(recurrent) and flow.norms[death.source] == 0:
-        is_reverse = all(match and match[1] for match in recurrent)
+    if all(map(_STATE_WEIGHT.search, labelled)) and flow.norms[death.source] == 0:
+        is_reverse = all(name.endswith("_reverse") for name in labelled)
         explanation, fix = _REVERSE_UNUSED if is_reverse else _FIRST_STEP_ONLY
         severity = "note" if is_reverse else severity
     here = labels.location[death.row]
@@ -296,7 +299,7 @@ def _finding(group: list[_Starved]) -> Finding:
         places(*map(labels.line, (death.row, death.source, *after))),
         f"A gradient of norm {flow.norms[death.row]:.2g} arrives there, and "
         f"{flow.norms[death.source]:.2g} goes on. {explanation}",
-        names(parameters),
+        labelled,
         flow.step.index,
         death.row,
     )

@@ -29,12 +29,11 @@ _PUT = Mistake(
 
 def find(recording: Recording) -> Iterator[Finding]:
     run = histories(recording)
-    applied = {(u.parameters, backward) for u in run.updates for backward in u.passes}
     sightings = (
         sighting
         for group, events in run.events.items()
         for sighting in _learned_in_eval_mode(group, events)
-        if (group, sighting.event) in applied
+        if any(update.parameters == group for update in run.appliers[sighting.event])
     )
     return gathered("eval_mode", run, sightings)
 
@@ -67,6 +66,7 @@ def _learned_in_eval_mode(group: int, events: list[Event]) -> Iterator[Sighting]
 def _judge(
     switches: list[Event], call: Event, has_trained: bool, was_evaluated: bool
 ) -> Mistake | None:
+    """Say which mistake a pass through eval mode is, or None if the mode looks meant."""
     *earlier, switch = switches
     is_deliberate = "layer" in switch.traits  # It was set layer by layer.
     if switch.what == "train" or not call.detail or is_deliberate:

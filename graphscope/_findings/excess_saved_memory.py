@@ -12,7 +12,7 @@ from graphscope._data.blocks import Waste
 from graphscope._data.column import Floats
 from graphscope._data.facts import LoneView
 from graphscope._data.finding import Finding
-from graphscope._data.ops import LEAF, having
+from graphscope._data.ops import having
 from graphscope._data.recording import Recording, typical_steps
 from graphscope._data.step import Step
 from graphscope._data.values import Mask
@@ -99,7 +99,7 @@ def _greedy_lines(step: Step) -> Iterator[Finding]:
     """Set what each line of each module saves against the tensors that enter and leave it."""
     graph, labels = Wiring(step.nodes.structure), step.nodes.structure
     edges = labels.edges
-    made = np.where(graph.where({LEAF}), 0, output_bytes(labels))
+    made = np.where(labels.is_leaf, 0, output_bytes(labels))
     spreading = _spreading(graph)
     units, unit = np.unique(_unit_keys(graph, spreading, made), return_inverse=True)
     crossing = unit[edges.source] != unit[edges.target]

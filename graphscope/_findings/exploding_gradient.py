@@ -63,7 +63,7 @@ def find(recording: Recording) -> Iterator[Finding]:
     diverged = any(np.isinf(step.nodes.measures.gradient_norm).any() for step in recording.steps)
     lasts = len(usual) >= max(_LASTING_SHARE * len(spread), 1 if diverged else 2)
     run = histories(recording)
-    clips = {clip.locations: clip for clip in run.of_kind("clipped") if "norm" in clip.traits}
+    clips = {clip.locations: clip for clip in run.norm_limits}
     if lasts or worst >= _RUINOUS_GROWTH:
         yield _finding(rises[0], "warning")
     elif crowding := [f for clip in clips.values() if (f := _crowding(run, clip, spread))]:
@@ -75,7 +75,7 @@ def find(recording: Recording) -> Iterator[Finding]:
 def _crowding(run: Histories, clip: Event, measured: list[Gradients]) -> Finding | None:
     """Report a gradient that is far over the limit, and far above all that are clipped with it."""
     tops: dict[str, list[tuple[Gradients, float, float]]] = defaultdict(list)
-    limit = clip.value or math.inf
+    limit = run.norm_limits[clip]
     for flow in measured:
         sizes = run.clipped_norms(clip, flow.step)
         if sum(map(bool, sizes.values())) > 2:  # A lone layer's weight and bias starve nobody.
@@ -126,7 +126,7 @@ def _rise_to(flow: Gradients, leaf: int) -> _Rise | None:
     """
     graph, norms = flow.graph, flow.norms
     path = flow.path(leaf)[::-1]
-    while len(path) > 1 and _only_scales(graph, path[0]):
+    while _only_scales(graph, path[0]):
         del path[0]
     # The weight's own layer multiplies by its input, which is data.
     last = next((row for row in reversed(path[:-1]) if graph.op[row] not in _REARRANGING), None)
@@ -148,12 +148,14 @@ def _rise_to(flow: Gradients, leaf: int) -> _Rise | None:
 
 
 def _is_steep(graph: Wiring, row: int) -> bool:
+    """Say whether a node's slope has no bound. To divide by one fixed number only sets a unit."""
     if graph.op[row] == "Div" and 1 not in graph.inputs(row):  # By a constant.
-        return any(saved.shape for saved in graph.labels.saved[row] if saved.name == "other")
+        return graph.saves_a_tensor(row)
     return graph.op[row] in _STEEP
 
 
 def _only_scales(graph: Wiring, row: int) -> bool:
+    """Say whether a node only weights or adds single numbers, as the terms of a loss are."""
     return graph.elements(row) == 1 and graph.op[row] in _SCALING and not _is_steep(graph, row)
 
 

@@ -1,6 +1,7 @@
 """Follows the size of the gradient along a step's graph."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -43,11 +44,8 @@ class Gradients:
 
 def measured_steps(recording: Recording) -> Iterator[Gradients]:
     """Yield the gradients of each step in which they were measured, and were finite."""
-    graphs: dict[int, Wiring] = {}
+    wiring = cache(Wiring)
     for step in recording.steps:
-        structure = step.nodes.structure
-        if id(structure) not in graphs:
-            graphs[id(structure)] = Wiring(structure)
-        flow = Gradients(step, graphs[id(structure)])
+        flow = Gradients(step, wiring(step.nodes.structure))
         if len(flow.leaves) and not (step.error or np.isinf(flow.norms).any()):
             yield flow

@@ -125,6 +125,7 @@ def cut_off(recording: Recording) -> set[Parameter]:
 
 
 def _starved(cause: Cause) -> set[Parameter]:
+    """Return the parameters behind a cause that never had a gradient, or have none since."""
     never = {p for p in _parameters(cause) if not p.reached}
     return never.union(*(cut.stopped for cut in cause))
 
@@ -140,8 +141,7 @@ class _Judge:
         self._has_optimizer = any(p.optimizer in ("stepped", "in use") for p in parameters)
         self._updates_by_hand = any(p.reached and p.written for p in parameters)
         self._learning_models = {p.model for p in parameters if p.reached}
-        replaced = {p.name for p in parameters if p.name and p.holder is None}
-        self._kept_by_hand = replaced - {p.name for p in parameters if p.reached}
+        self._reached = {p.name for p in parameters if p.reached}
 
     def severity(self, parameter: Parameter, way: Way) -> Severity | None:
         """Say how bad it is that a cut leaves this parameter without a gradient."""
@@ -151,7 +151,8 @@ class _Judge:
             return "note"  # Its turn may not have come.
         if self._has_optimizer:
             # A running average may be stored as a new nn.Parameter in each step, as codebooks are.
-            is_average = parameter.holder is None and parameter.name in self._kept_by_hand
+            is_replaced = parameter.name and parameter.holder is None
+            is_average = is_replaced and parameter.name not in self._reached
             return ("note" if is_average else "warning") if parameter.optimizer else None
         beside_learners = parameter.model is not None and parameter.model in self._learning_models
         if way not in _DELIBERATE:
@@ -244,6 +245,7 @@ def _finding(
 
 
 def _causes(cuts: list[Cut]) -> list[Cause]:
+    """Group the cuts by their way and their line."""
     causes = defaultdict(list)
     for cut in cuts:
         causes[cut.way, cut.locations[:1], cut.certain].append(cut)
@@ -266,6 +268,7 @@ def _parameters(cause: Cause) -> list[Parameter]:
 
 
 def _rank(cause: Cause, among: set[Parameter]) -> tuple[bool, bool, int, bool]:
+    """Score a cause by how well it explains the loss of these parameters' gradients."""
     covered = len(among.intersection(_parameters(cause)))
     return covered > 0, cause[0].certain, covered, cause[0].way not in _INCIDENTAL
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -21,7 +20,8 @@ NEEDS = (STEPS,)
 
 # Two rises may be a cache or an optimizer's state that fills.
 _LEAST_RISES = 3
-# Keeping each step's loss is no leak. A line must add this many bytes a step, and this share.
+# Keeping each step's loss is no leak. A line must add this many bytes a step, and this share
+# of the peak.
 _LEAST_BYTES, _LEAST_SHARE = 1024, 1e-4
 # A loop holds two graphs while it replaces a variable, and a third may be a best result so far.
 _PILE = 4
@@ -32,7 +32,6 @@ _LARGE_GRAPH = 64 * 2**20
 _FEWEST_UPDATES, _FEWEST_STEPS = 2, 3
 # Without an optimizer, only its length tells history that is let go from accumulation.
 _LONGEST_ACCUMULATION = 10
-_NO_GRAD = "evaluate under torch.no_grad()."
 
 
 def find(recording: Recording) -> Iterator[Finding]:
@@ -51,28 +50,26 @@ def _evaluation_graphs(line: ModelCalls, training_bytes: float) -> Iterator[Find
     """Find an evaluation whose graphs pile up, or whose one graph outweighs that of training."""
     # In training mode, graphs that are still alive may be waiting for their backward pass.
     is_evaluation = not line.is_training or (line.scored_at and (line.dropped or line.over_loader))
-    if is_evaluation and line.most_alive >= _PILE:
-        yield Finding(
-            "graph_growth",
-            "warning",
-            f"evaluation keeps the graphs of {line.most_alive:,} or more batches alive at once",
-            _NO_GRAD,
-            places(line.stored_at or line.added_at, line.location, line.scored_at),
-            "Results are kept with their history, which no backward pass frees."
-            + f" Each batch holds {size(line.saved_bytes)}." * (line.saved_bytes > 1),
-            step=line.step,
+    if not is_evaluation:
+        return
+    kept_at = None
+    if line.most_alive >= _PILE:
+        message = (
+            f"evaluation keeps the graphs of {line.most_alive:,} or more batches alive at once"
         )
-    elif is_evaluation and line.saved_bytes > max(2 * training_bytes, _LARGE_GRAPH):
-        yield Finding(
-            "graph_growth",
-            "warning",
+        why = "Results are kept with their history, which no backward pass frees."
+        why += f" Each batch holds {size(line.saved_bytes)}." * (line.saved_bytes > 1)
+        kept_at = line.stored_at or line.added_at
+    elif line.saved_bytes > max(2 * training_bytes, _LARGE_GRAPH):
+        message = (
             f"evaluation builds a graph of {size(line.saved_bytes)}, and training only "
-            f"{size(training_bytes)}",
-            _NO_GRAD,
-            places(line.location, line.scored_at),
-            "No backward pass uses it. eval() does not switch gradients off.",
-            step=line.step,
+            f"{size(training_bytes)}"
         )
+        why = "No backward pass uses it. eval() does not switch gradients off."
+    else:
+        return
+    fix, lines = "evaluate under torch.no_grad().", places(kept_at, line.location, line.scored_at)
+    yield Finding("graph_growth", "warning", message, fix, lines, why, step=line.step)
 
 
 def _is_leak(growth: Growth) -> bool:
@@ -113,14 +110,11 @@ def _finding(growth: Growth) -> Finding:
 def _growing_lines(steps: Sequence[Step]) -> Iterator[Finding]:
     """Find lines that hold more at the start of iteration after iteration. It needs `memory`.
 
-    Within an iteration, variables fill one after another, so only its first step is compared.
+    Within an iteration, variables fill one after another, so only its first step is compared. A
+    step without a backward pass belongs to none, and stands for itself.
     """
-    firsts = [
-        step
-        for earlier, step in pairwise([None, *steps])
-        if step and (not earlier or step.iteration is None or step.iteration != earlier.iteration)
-    ]
-    measured = [(step.index, step.memory) for step in firsts if step.memory is not None]
+    firsts = {s if s.iteration is None else s.iteration: s for s in reversed(steps)}.values()
+    measured = [(step.index, step.memory) for step in reversed(firsts) if step.memory is not None]
     held: defaultdict[tuple[str, Location], Floats] = defaultdict(lambda: np.zeros(len(measured)))
     for position, (_, memory) in enumerate(measured):
         for device, part in memory.devices.items():
@@ -133,10 +127,11 @@ def _growing_lines(steps: Sequence[Step]) -> Iterator[Finding]:
         if len(rises) < _LEAST_RISES or (changes < 0).any():
             continue
         # The first rise also holds what each step replaces, such as the last batch's output.
-        (first, _), (last, memory) = measured[rises[0] + 1], measured[-1]
+        first, last = measured[rises[0] + 1][0], measured[-1][0]
+        peak = max(memory.peak_bytes for _, memory in measured)
         per_step = changes[rises[0] + 1 :].sum() / (last - first)
         has_stopped = len(changes) - 1 - rises[-1] >= np.diff(rises).max()
-        if not has_stopped and per_step >= max(_LEAST_BYTES, _LEAST_SHARE * memory.peak_bytes):
+        if not has_stopped and per_step >= max(_LEAST_BYTES, _LEAST_SHARE * peak):
             yield Finding(
                 "graph_growth",
                 "warning",

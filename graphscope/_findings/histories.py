@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from typing import final
 from weakref import WeakKeyDictionary
 
 from graphscope._data.facts import Facts
+from graphscope._data.location import Location
 from graphscope._data.recording import Recording
 from graphscope._data.step import Step
-from graphscope._data.training import (
-    EVERYONE,
-    Event,
-    OptimizerHistory,
-    What,
-    log_of,
-    union,
-)
+from graphscope._data.training import EVERYONE, Event, OptimizerHistory, What, log_of, union
+
+# A run begins as if all gradients had been cleared, and what follows its last event is unseen.
+_START, _END = Event("cleared", EVERYONE), Event("unseen", EVERYONE)
 
 
 @final
@@ -26,10 +24,12 @@ class Round:
     """What happened to a gradient until it was next applied, cleared or lost from sight."""
 
     parameters: int
+    start: Event = _START
+    """The event that ended the round before it."""
     before: Round | None = None
     events: list[Event] = field(default_factory=list)
     passes: list[Event] = field(default_factory=list)
-    end: Event = field(default_factory=lambda: Event("unseen", EVERYONE))
+    end: Event = _END
     is_applied: bool = False
     """It ended in an update that had a gradient to apply, whether a new one or an old one."""
     dropped: Event | None = None
@@ -38,11 +38,17 @@ class Round:
     """The latest clear of any parameter before its end."""
 
     def has(self, *kinds: What) -> bool:
+        """Say whether an event of one of these kinds happened within it."""
         return any(event.what in kinds for event in self.events)
 
     def since(self, event: Event) -> list[Event]:
         """Return the events that follow one of its own."""
         return self.events[self.events.index(event) + 1 :]
+
+    @property
+    def cleared_at(self) -> Location | None:
+        """The line that cleared the gradient, if that is how this round began."""
+        return self.start.location if self.start.what == "cleared" else None
 
     @property
     def is_cut_off(self) -> bool:
@@ -56,7 +62,7 @@ class Round:
             return None
         opening = self.events[: self.events.index(self.passes[0])] if self.passes else self.events
         # To scale the old gradient down before adding to it is a way to average.
-        return None if any(event.what == "rescaled" for event in opening) else self.before.end
+        return None if any(event.what == "rescaled" for event in opening) else self.start
 
 
 class Histories:
@@ -74,7 +80,20 @@ class Histories:
         self.updates = [round_ for round_ in self.rounds if round_.is_applied]
         self.busy = {update.end.time: update.passes[-1] for update in self.updates if update.passes}
         """By time, the updates that applied a new gradient, as the last pass behind each."""
+        self.appliers: defaultdict[Event, list[Round]] = defaultdict(list)
+        """By pass, the updates that applied its gradients, in order."""
+        for update in self.updates:
+            for backward in update.passes:
+                self.appliers[backward].append(update)
         self.applied = union(round_.parameters for round_ in self.updates)
+        self.meant_to_learn = self.held | self.applied
+        """The parameters that an optimizer holds, or that the program updates by hand."""
+        self.norm_limits = {
+            clip: clip.value
+            for clip in self.of_kind("clipped")
+            if "norm" in clip.traits and clip.value
+        }
+        """The clips that limit the joint norm of their gradients, each with its limit."""
         # Under ZeRO, steps apply gradients that no pass filled, and the real ones are read.
         filled = self.touched("backward")
         steps = (e for e in self.of_kind("step") if "empty" not in e.traits)
@@ -128,7 +147,7 @@ class Histories:
                     round_.passes += [event] * (event.what == "backward")
                     continue
                 round_.end, round_.last_clear = event, last_clear
-                current[group] = following = Round(group, round_)
+                current[group] = following = Round(group, event, round_)
                 if event.what == "cleared":
                     following.dropped = round_.passes[-1] if round_.passes else round_.dropped
                 elif event.what != "unseen":

@@ -38,12 +38,12 @@ def find(recording: Recording) -> Iterator[Finding]:
 
 def _constant_clipping(recording: Recording, run: Histories) -> Iterator[Finding]:
     """Find the lines whose limit on the norm was exceeded in every update that was measured."""
-    clips = {clip.step: clip for clip in run.of_kind("clipped") if "norm" in clip.traits}
+    clips = {clip.step: clip for clip in run.norm_limits}
     norms: dict[tuple[Location, ...], list[tuple[float, float]]] = defaultdict(list)
     for step in recording.steps:
-        if (clip := clips.get(step.index)) and clip.value:
+        if clip := clips.get(step.index):
             norm = math.hypot(*run.clipped_norms(clip, step).values())
-            norms[clip.locations].append((norm, clip.value))
+            norms[clip.locations].append((norm, run.norm_limits[clip]))
     for locations, pairs in norms.items():
         if len(pairs) >= _FEWEST_CLIPS and all(norm > limit for norm, limit in pairs):
             yield Finding(

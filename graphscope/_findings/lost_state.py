@@ -33,10 +33,10 @@ def find(recording: Recording) -> Iterator[Finding]:
     for load in run.of_kind("loaded", "copied"):
         if load.parameters & initialised:
             yield from _initialised_again(run, load)
-        elif load.value and not load.parameters:
+        elif load.value:
             yield from _loaded_nothing(load, loads)
     for optimizer in run.optimizers.values():
-        if optimizer.updates and optimizer.loaded_at:
+        if optimizer.loaded_at:
             yield from _fresh_scaler(optimizer)
             yield from _fresh_schedule(optimizer)
         elif optimizer.has_state and not optimizer.began_with_state:
@@ -72,7 +72,7 @@ def _initialised_again(run: Histories, load: Event) -> Iterator[Finding]:
 
 
 def _loaded_nothing(load: Event, loads: list[Event]) -> Iterator[Finding]:
-    """Report a load that fits no weight, unless one that does lies right beside it."""
+    """Report a load with keys that fit nothing, unless it or one right beside it fills weights."""
     if not any(other.parameters and abs(other.time - load.time) <= _NEIGHBOURS for other in loads):
         yield Finding(
             "lost_state",
@@ -85,6 +85,7 @@ def _loaded_nothing(load: Event, loads: list[Event]) -> Iterator[Finding]:
 
 
 def _fresh_scaler(optimizer: OptimizerHistory) -> Iterator[Finding]:
+    """Report a scaler that had to find its scale again in a resumed run."""
     scaler = optimizer.scaler
     if scaler and not scaler.was_loaded and scaler.first_skips >= _MANY_SKIPS:
         harm = f"It began at its first scale, and so skipped at least {scaler.first_skips} updates."
@@ -92,6 +93,7 @@ def _fresh_scaler(optimizer: OptimizerHistory) -> Iterator[Finding]:
 
 
 def _fresh_schedule(optimizer: OptimizerHistory) -> Iterator[Finding]:
+    """Report a schedule that starts from its beginning beside a restored optimizer."""
     schedule, loaded = optimizer.schedule, optimizer.loaded_rate
     if not (schedule and schedule.first_position == 1 and loaded and optimizer.began_with_state):
         return

@@ -87,7 +87,7 @@ def _stuck_averages(run: Histories) -> Iterator[Sighting]:
     """Find running averages whose share is too small for their precision."""
     for event in run.of_kind("blended"):
         if 0 < (event.value or 0) < _SMALLEST_SHARE.get(event.detail, 0):
-            copies = event.parameters & ~(run.held | run.applied)
+            copies = event.parameters & ~run.meant_to_learn
             yield Sighting(_STUCK_AVERAGE, event, copies, event.locations, event)
 
 
@@ -120,6 +120,7 @@ def _rounded(measured: list[Rounding]) -> Iterator[Finding]:
 
 
 def _moved(facts: list[Rounding]) -> float:
+    """Return the share of all these parameters' elements that changed."""
     return sum(fact.moved * fact.elements for fact in facts) / sum(fact.elements for fact in facts)
 
 

@@ -30,12 +30,12 @@ def find(recording: Recording) -> Iterator[Finding]:
     for fact in recording.facts.of(Mixing):
         if not fact.leaks or fact.only_in_training:
             continue
-        mistakes = [_mistake(leak, fact.knows_samples) for leak in fact.leaks]
+        mistakes = [m for leak in fact.leaks if (m := _mistake(leak, fact.knows_samples))]
         leak = fact.leaks[0]
         message = f"`{fact.model}` mixes the samples of a batch"
         seen = f"Changing sample {leak.source} moved the output for sample {leak.output}."
         locations = places(*leak.locations[:3], fact.location)
-        if mistakes[0] and all(mistakes):
+        if len(mistakes) == len(fact.leaks):
             why, fix = mistakes[0]
             yield Finding("mixed_samples", "warning", message, fix, locations, f"{why} {seen}")
         elif fact.knows_samples and _is_unexplained(leak):

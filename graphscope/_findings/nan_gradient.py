@@ -16,7 +16,6 @@ from graphscope._data.non_finite import (
     NEAR_OVERFLOW,
     first_bad_node,
     is_handled_overflow,
-    producers,
     spoiled_leaves,
 )
 from graphscope._data.ops import DOMAINS, LEAF, Domain, bare_name, having
@@ -34,7 +33,7 @@ NEEDS = (BACKWARD, GRADIENTS)
 # Weights that start at zero and grow steadily gain at most 10× over the ten steps that are kept.
 # Beyond the norm, a product of a few layers overflows, however long it took to get there.
 _RUNAWAY_GROWTH, _RUNAWAY_NORM = 20, 1e9
-_STEPS_SHOWN, _NODES_SHOWN = 5, 4
+_STEPS_SHOWN = 5
 
 _FIXES = {
     "sqrt|pow|std|norm(?!al)|cdist": "keep its input away from zero and below: clamp(min=eps) it.",
@@ -121,7 +120,7 @@ def _finding(bad: NonFiniteStep, step: Step, recording: Recording) -> Finding:
 def _with_lines(step: Step, recording: Recording) -> Nodes:
     """Return a step's nodes. If only its backward was seen, one like it lends the lines."""
     own = step.nodes.structure
-    for other in () if any(own.location.values) else reversed(recording.steps):
+    for other in (step, *reversed(recording.steps)):
         known = other.nodes.structure
         if any(known.location.values) and (known.op, known.edges) == (own.op, own.edges):
             lent = replace(own, location=known.location, callers=known.callers)
@@ -198,10 +197,8 @@ def _untraced(bad: NonFiniteStep, nodes: Nodes) -> _Cause:
         return _Cause("", "", rerun, (bad.backward_at,))
     node = nodes[bad.holder]
     why = f"A non-finite value is there by the time of {node.op}, and may have come earlier."
-    nearby = [node]
-    for later in nearby:  # The list grows as we go.
-        nearby += producers(nodes, later) if len(nearby) < _NODES_SHOWN else []
-    return _Cause("", why, rerun, tuple(node.location for node in nearby))
+    nearby = [node.index, *reversed(Wiring(nodes.structure).upstream(node.index))]
+    return _Cause("", why, rerun, tuple(map(nodes.structure.line, nearby)))
 
 
 def _mean_of_nothing(nodes: Nodes) -> int | None:
@@ -216,11 +213,11 @@ def _runaway(
 ) -> _Cause | None:
     """Blame the updates if the weights ran away: any line overflows once they are large enough."""
     sizes = [n.weights for n in bad.norms if n.weights and math.isfinite(n.weights)]
-    if sizes and bad.norms[-1].weights == math.inf and not by_update:
+    if bad.norms[-1].weights == math.inf and not by_update:
         sizes.append(math.inf)
     if len(sizes) < 2 or (sizes[-1] < _RUNAWAY_GROWTH * min(sizes) and sizes[-1] < _RUNAWAY_NORM):
         return None
-    updates = [o.stepped_at for o in histories(recording).optimizers.values() if o.updates]
+    updates = places(*(o.stepped_at for o in histories(recording).optimizers.values()))
     return _Cause(
         f", after updates drove the weights' norm from {min(sizes):.3g} to {sizes[-1]:.3g}",
         cause.what and f"It overflows{at(cause.locations[0])}{cause.what}.",

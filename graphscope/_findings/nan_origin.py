@@ -10,6 +10,7 @@ import numpy as np
 from graphscope._data.location import Location
 from graphscope._data.step import Step
 from graphscope._data.values import LOADER, SUM, Role
+from graphscope._findings.wiring import reached
 
 _TAKES_A_MASK = re.compile("softmax|attention|transformer|logsumexp", re.IGNORECASE)
 # These compute nothing, so a non-finite value in their result was in what they were given.
@@ -68,7 +69,7 @@ def non_finite_values(steps: Sequence[Step]) -> list[Value]:
                     number, values.role[row], values.op[row], values.arguments[row],
                     values.name[row], values.location[row], values.dtype[row],
                     int(values.node[row]), inputs,
-                    is_nan=has_nan[row] or (finite[row] and any(v.is_nan for v in inputs)),
+                    is_nan=any(v.is_nan for v in inputs) if finite[row] else has_nan[row],
                     is_minus_inf=values.sums[row, SUM] == -np.inf,
                     follows_weights=number in learnt,
                 )  # fmt: skip
@@ -95,16 +96,13 @@ def origin_of(end: Value) -> Origin:
 
 
 def _behind(end: Value, *, only_nan: bool = False) -> list[Value]:
-    found, pending = {end}, [end]
-    while pending:
-        new = {v for v in pending.pop().inputs if v.is_nan or not only_nan} - found
-        found |= new
-        pending += new
-    return sorted(found, key=lambda value: value.number)
+    """List a value and the non-finite ones that it was computed from, earliest first."""
+    found = reached(end, lambda value: (v for v in value.inputs if v.is_nan or not only_nan))
+    return sorted({end, *found}, key=lambda value: value.number)
 
 
 def _is_mask(value: Value, maker: Value | None) -> bool:
     """Say whether it is a -inf that the program spells out, or hands to a softmax from outside."""
-    is_given = value.role in ("data", "buffer") or not value.follows_weights
     goes_to_softmax = maker is not None and _TAKES_A_MASK.search(maker.op or "") is not None
-    return value.is_minus_inf and ("-inf" in value.arguments or (is_given and goes_to_softmax))
+    is_given = goes_to_softmax and not value.follows_weights
+    return value.is_minus_inf and ("-inf" in value.arguments or is_given)

@@ -37,12 +37,16 @@ class Sighting(NamedTuple):
     detail: object = ""
 
 
+def stack_of(line: Location | None) -> tuple[Location, ...]:
+    """Return a line with its callers, which tell apart the uses of one helper function."""
+    return line.stack if line else ()
+
+
 def gathered(kind: str, histories: Histories, sightings: Iterable[Sighting]) -> Iterator[Finding]:
     """Yield a finding for each mistake and line that was seen often enough."""
     alike = defaultdict(list)
     for sighting in sightings:
-        line = next(iter(sighting.locations), None)
-        alike[sighting.mistake, line and line.stack].append(sighting)
+        alike[sighting.mistake, stack_of(next(iter(sighting.locations), None))].append(sighting)
     for (mistake, _), group in alike.items():
         times = len({sighting.event.time for sighting in group})
         parameters = histories.log.among(union(sighting.parameters for sighting in group))

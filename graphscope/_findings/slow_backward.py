@@ -10,7 +10,7 @@ import numpy as np
 
 from graphscope._data.facts import SparseTable
 from graphscope._data.finding import Finding, Severity
-from graphscope._data.ops import LEAF, having
+from graphscope._data.ops import having
 from graphscope._data.recording import Recording, typical_steps
 from graphscope._data.step import Step
 from graphscope._data.values import Mask
@@ -150,7 +150,7 @@ def _embeddings(graph: _Graph, sparse_tables: set[str | None]) -> Iterator[Findi
     lookups[edges.target[sparse[edges.source]]] = False
     rows = lookups & (graph.read >= _LARGE) & (graph.read >= _SPARSE_WASTE * graph.made)
     huge = graph.read[rows].sum() >= _SERIOUS
-    rows[edges.source[rows[edges.target] & graph.where({LEAF})[edges.source]]] = True
+    rows[edges.source[rows[edges.target] & graph.labels.is_leaf[edges.source]]] = True
     yield from graph.report(
         rows,
         "warning" if huge and graph.share(rows) >= _EMBEDDING_SHARE else "note",

@@ -43,9 +43,9 @@ def _is_given(fact: TargetView) -> Finding:
         "target_leak",
         "warning",
         f"`{fact.model}` is given the tokens that it is to predict",
-        "hide the scored tokens in the input."
-        if fact.is_scattered and not fact.is_causal
-        else "shift the targets by one: score the output at i against the token at i + 1.",
+        "shift the targets by one: score the output at i against the token at i + 1."
+        if fact.is_causal
+        else "hide the scored tokens in the input.",
         places(fact.loss_at, fact.location),
         "Each target equals the input at its own position, and changing that input moved its "
         "prediction. The model only has to copy.",

@@ -28,7 +28,7 @@ def find(recording: Recording) -> Iterator[Finding]:
     if starving:
         yield _idle_rows(run, starving)
     for line in lines:
-        parameters = run.log.among(line.parameters & (run.held | run.applied))
+        parameters = run.log.among(line.parameters & run.meant_to_learn)
         # A weight that the loss alone would train is for `unused_parameter` to name.
         if not parameters or line in starving or line.parameters & run.stepped & ~run.log.reached:
             continue

@@ -5,7 +5,7 @@ from itertools import chain
 
 from graphscope._data.finding import Finding
 from graphscope._data.recording import Recording
-from graphscope._data.training import Event
+from graphscope._data.training import Event, OptimizerHistory
 from graphscope._findings.histories import Histories, histories
 from graphscope._findings.needs import BACKWARD, FORWARD, RUN, UPDATE
 from graphscope._findings.sightings import Mistake, Sighting, gathered
@@ -56,7 +56,7 @@ def _false_freezes(run: Histories) -> Iterator[Sighting]:
     freezes: dict[int, Event] = {}
     has_learned = 0
     for round_ in run.rounds:
-        group, before = round_.parameters, round_.before
+        group = round_.parameters
         for event in round_.events:
             freeze = freezes.get(group)
             if event.what in ("frozen", "unfrozen", "copy frozen"):
@@ -66,20 +66,21 @@ def _false_freezes(run: Histories) -> Iterator[Sighting]:
             elif event.what == "backward" and round_.is_applied:
                 if freeze and freeze.what == "copy frozen":
                     yield Sighting(_COPY_FROZEN, event, group, freeze.locations)
-            elif "frozen" in event.traits and before and has_learned & group:
-                cleared_at = before.end.location if before.end.what == "cleared" else None
-                force = _force(run, event, is_stale=bool(round_.leftover), has_learned=True)
-                if force and (round_.leftover or cleared_at):
-                    built_at = (optimizer := run.optimizer(event)) and optimizer.built_at
-                    lines = freeze and freeze.location, cleared_at, event.location, built_at
+            # A step lies within a round only if the weights were frozen, or the rate was zero.
+            elif has_learned & group and (optimizer := run.optimizer(event)):
+                force = _force(optimizer, event, is_stale=bool(round_.leftover), has_learned=True)
+                if force and (round_.leftover or round_.cleared_at):
+                    frozen_at = freeze.location if freeze else None
+                    lines = frozen_at, round_.cleared_at, event.location, optimizer.built_at
                     yield Sighting(_FROZEN_WITH_GRADIENT, event, group, lines, force)
         has_learned |= group if round_.is_applied else 0
 
 
-def _force(run: Histories, step: Event, *, is_stale: bool = False, has_learned: bool) -> str:
+def _force(
+    optimizer: OptimizerHistory, step: Event, *, is_stale: bool = False, has_learned: bool
+) -> str:
     """Return what moves a weight in a step that has no new gradient for it, if anything does."""
-    optimizer = run.optimizer(step)
-    if not (optimizer and optimizer.is_standard) or {"empty", "zero rate"} & {*step.traits}:
+    if not optimizer.is_standard or {"empty", "zero rate"} & {*step.traits}:
         return ""
     if is_stale:
         return "its last gradient"
@@ -97,12 +98,12 @@ def _zeroed(run: Histories) -> Iterator[Sighting]:
         group, step = round_.parameters, round_.end
         if not (optimizer := run.optimizer(step)):
             continue
-        force, line = _force(run, step, has_learned=bool(has_learned & group)), None
+        force, line = _force(optimizer, step, has_learned=bool(has_learned & group)), None
         if round_.passes and force == "weight decay" and not group & pruned:
             masks = (e for e in round_.since(round_.passes[0]) if e.what == "masked")
             line = next((mask.location for mask in masks), None)
-        elif not round_.passes and round_.before and round_.dropped:
-            line = round_.before.end.location if round_.dropped is run.busy.get(step.time) else None
+        elif not round_.passes and round_.dropped:
+            line = round_.start.location if round_.dropped is run.busy.get(step.time) else None
         if force and line and was_zeroed & group and not group & written:
             yield Sighting(_ZEROED, step, group, (line, optimizer.built_at, step.location), force)
         was_zeroed = was_zeroed | group if line else was_zeroed & ~group

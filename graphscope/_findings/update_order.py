@@ -11,7 +11,7 @@ from graphscope._data.recording import Recording
 from graphscope._data.training import NOBODY, Event, OptimizerHistory, union
 from graphscope._findings.histories import Histories, Round, histories
 from graphscope._findings.needs import BACKWARD, FORWARD, RUN, STEPS, UPDATE
-from graphscope._findings.sightings import Mistake, Sighting, gathered
+from graphscope._findings.sightings import Mistake, Sighting, gathered, stack_of
 
 NEEDS = (BACKWARD, FORWARD, STEPS, RUN, UPDATE)
 
@@ -131,6 +131,7 @@ _SCHEDULER_LEFT = _mistake(
 
 
 def find(recording: Recording) -> Iterator[Finding]:
+    """Report causes first, and a consequence only for parameters that no cause explains."""
     run = histories(recording)
     clips = list(_idle_clips(run))
     causes = chain(
@@ -149,7 +150,7 @@ def find(recording: Recording) -> Iterator[Finding]:
     consequences = chain(
         _wasted_passes(run, rejected=len(recording.facts.of(NonFiniteStep))),
         _never_stepped(run),
-        (clip for clip in clips if clip.mistake is _CLIPPED_OTHERS),
+        clips,
     )
     for finding in gathered("update_order", run, consequences):
         if not explained.issuperset(finding.parameters):
@@ -183,19 +184,13 @@ def _applied_again(run: Histories) -> Iterator[Sighting]:
 
 def _mixed_losses(run: Histories) -> Iterator[Sighting]:
     """Find updates that hold a pass which another optimizer applied before their own pass ran."""
-    users = defaultdict(list)
-    for update in run.updates:
-        for backward in update.passes:
-            users[backward].append(update.end)
     for update in run.updates:
         if len(update.passes) < 2 or update.has("read"):
             continue
         first, last, end = update.passes[0], update.passes[-1], update.end
-        theirs = users[first][0]
-        is_ours = all(user.optimizers == end.optimizers for user in users[last])
-        is_same_line = (
-            first.location and last.location and first.location.stack == last.location.stack
-        )
+        theirs = run.appliers[first][0].end
+        is_ours = all(user.end.optimizers == end.optimizers for user in run.appliers[last])
+        is_same_line = _line(first) == _line(last)
         pair = {*theirs.optimizers, *end.optimizers}
         orders = [[n for n in backward.optimizers if n in pair] for backward in (first, last)]
         if theirs.time >= last.time or not is_ours or is_same_line or len(orders[0]) < 2:
@@ -205,8 +200,7 @@ def _mixed_losses(run: Histories) -> Iterator[Sighting]:
         # Networks that feed each other, as an encoder and a generator may, share their losses.
         is_cycle = orders[1] == orders[0][::-1]
         if not (is_trunk or is_cycle):
-            cleared_at = update.before and update.before.end.location
-            lines = last.location, cleared_at, first.location, end.location
+            lines = last.location, update.start.location, first.location, end.location
             yield Sighting(_ANOTHER_LOSS, end, update.parameters, lines)
 
 
@@ -215,16 +209,16 @@ def _cleared_early(run: Histories, recording: Recording) -> Iterator[Sighting]:
     passes = {event.time: event for event in run.of_kind("backward")}
     losses = {step.index: step.nodes[-1].location for step in recording.steps if step.nodes}
     for round_ in run.rounds:
-        end, clear = round_.end, round_.before
-        is_update = end.what not in ("cleared", "unseen") and not round_.passes
+        end, clear = round_.end, round_.start
+        is_update = end.what not in ("cleared", "unseen")
         # To clear only some of an optimizer's gradients is a way to freeze those.
-        if is_update and round_.dropped and clear and end.time not in run.busy:
+        if is_update and round_.dropped and end.time not in run.busy:
             parameters, latest = round_.parameters & ~run.applied, passes.get(end.time - 1)
-            if latest is not None and clear.end.time < latest.time:
+            if latest is not None and clear.time < latest.time:
                 lines = losses.get(latest.step), latest.location, end.location
                 yield Sighting(_OTHER_WEIGHTS, end, parameters, lines)
             else:
-                lines = clear.end.location, end.location, round_.dropped.location
+                lines = clear.location, end.location, round_.dropped.location
                 yield Sighting(_CLEARED_EARLY, end, parameters, lines)
 
 
@@ -238,7 +232,7 @@ def _not_stored(run: Histories) -> Iterator[Sighting]:
 
 def _wasted_passes(run: Histories, rejected: int) -> Iterator[Sighting]:
     """Find the lines whose passes are mostly cleared before anything has applied or read them."""
-    trained, used = run.held | run.applied, set()
+    trained, used = run.meant_to_learn, set()
     cleared: dict[Event, Round] = {}
     for round_ in run.rounds:
         is_trained = round_.parameters & trained
@@ -270,26 +264,26 @@ def _read(round_: Round) -> list[Event]:
 
 
 def _line(event: Event) -> object:
-    return event.location and event.location.stack
+    """Return what is equal for the events of one line, called in one way."""
+    return stack_of(event.location)
 
 
 def _never_stepped(run: Histories) -> Iterator[Sighting]:
     """Find weights whose optimizer only ever clears their gradients."""
     idle = run.held & ~(run.stepped | run.trained)
-    appliers = {backward: update.end for update in run.updates for backward in update.passes}
     rounds = [round_ for round_ in run.rounds if round_.parameters & idle and round_.passes]
     idle &= ~union(r.parameters for r in rounds if r.end.what == "unseen" and not r.is_cut_off)
     # Gradients that the program reads may be for study only.
     studied = {backward for round_ in run.rounds for backward in _read(round_)}
     is_studied = any(
-        _read(r) or (r.passes[-1] in studied and r.passes[-1] not in appliers) for r in rounds
+        _read(r) or (r.passes[-1] in studied and not run.appliers[r.passes[-1]]) for r in rounds
     )
     mistake = _NEVER_STEPS._replace(severity="note") if is_studied else _NEVER_STEPS
     for round_ in rounds:
         if round_.end.what == "cleared" and (holder := run.holder(round_.parameters & idle)):
             backward = round_.passes[-1]
-            other = appliers[backward].location if backward in appliers else None
-            lines = round_.end.location, other, backward.location, holder.built_at
+            others = [update.end.location for update in run.appliers[backward][-1:]]
+            lines = round_.end.location, *others, backward.location, holder.built_at
             yield Sighting(mistake, backward, round_.parameters, lines)
 
 
@@ -338,10 +332,8 @@ def _clip_outcome(clip: Event, round_: Round) -> Sighting | None:
         return Sighting(_CLIPPED_OTHERS, clip, round_.parameters, clip.locations)
     if spent := round_.leftover:
         return Sighting(_CLIPPED_LATE, clip, round_.parameters, (clip.location, spent.location))
-    before = round_.before and round_.before.end
-    if "empty" in clip.traits or before is None or before.what != "unseen":
-        cleared_at = before.location if before and before.what == "cleared" else None
-        return Sighting(_CLIPPED_EARLY, clip, round_.parameters, (clip.location, cleared_at))
+    if "empty" in clip.traits or round_.start.what != "unseen":
+        return Sighting(_CLIPPED_EARLY, clip, round_.parameters, (clip.location, round_.cleared_at))
     return None
 
 

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Container, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from graphscope._data.ops import LEAF, bare_name
+from graphscope._data.ops import bare_name
 from graphscope._data.recording import Recording
 from graphscope._data.structure import Structure
 from graphscope._data.values import Mask
+
+T = TypeVar("T")
 
 
 class Wiring:
@@ -24,6 +27,7 @@ class Wiring:
         return self.op.where(wanted.__contains__)
 
     def rows(self, wanted: Container[str]) -> list[int]:
+        """List the rows whose op is one of these."""
         return np.flatnonzero(self.where(wanted)).tolist()
 
     def inputs(self, row: int) -> dict[int, int]:
@@ -32,9 +36,11 @@ class Wiring:
         return dict(zip(edges.slot[mine].tolist(), edges.source[mine].tolist(), strict=True))
 
     def sources(self, row: int) -> list[int]:
+        """List the rows that feed it directly."""
         return list(self.inputs(row).values())
 
     def consumers(self, row: int) -> list[int]:
+        """List the rows that it feeds directly, once for each edge."""
         targets, first = self._by_source
         return list(targets[first[row] : first[row + 1]].tolist())
 
@@ -45,6 +51,10 @@ class Wiring:
     def elements(self, row: int) -> int:
         return math.prod(self.shape(row))
 
+    def saves_a_tensor(self, row: int) -> bool:
+        """Say whether it keeps more than single numbers for backward."""
+        return any(saved.shape for saved in self.labels.saved[row])
+
     def has_constant_like_result(self, row: int) -> bool:
         """Whether it combines its one input with a whole tensor of data, such as a mask."""
         shapes = (saved.shape for saved in self.labels.saved[row])
@@ -52,15 +62,15 @@ class Wiring:
 
     def downstream(self, row: int, goes_on: Callable[[int], bool] | None = None) -> list[int]:
         """List the rows that use its result, by way of rows that pass the test, if there is one."""
-        return _reached(row, self.consumers, goes_on)
+        return sorted(reached(row, self.consumers, goes_on))
 
     def upstream(self, row: int, goes_on: Callable[[int], bool] | None = None) -> list[int]:
         """List the rows that it was computed from, in the same way."""
-        return _reached(row, self.sources, goes_on)
+        return sorted(reached(row, self.sources, goes_on))
 
     @cached_property
     def leaves(self) -> np.ndarray:
-        return np.flatnonzero(self.where({LEAF}))
+        return np.flatnonzero(self.labels.is_leaf)
 
     @cached_property
     def _by_source(self) -> tuple[np.ndarray, np.ndarray]:
@@ -74,13 +84,14 @@ def wiring_of(recording: Recording, index: int) -> Wiring | None:
     return next((Wiring(s.nodes.structure) for s in recording.steps if s.index == index), None)
 
 
-def _reached(
-    start: int, neighbours: Callable[[int], Iterable[int]], goes_on: Callable[[int], bool] | None
-) -> list[int]:
-    found: set[int] = set()
+def reached(
+    start: T, neighbours: Callable[[T], Iterable[T]], goes_on: Callable[[T], bool] | None = None
+) -> set[T]:
+    """Return all that can be reached from a start, going on only from what passes the test."""
+    found: set[T] = set()
     pending = [start]
     while pending:
         fresh = set(neighbours(pending.pop())) - found
         found |= fresh
         pending += filter(goes_on, fresh) if goes_on else fresh
-    return sorted(found)
+    return found

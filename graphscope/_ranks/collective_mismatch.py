@@ -11,6 +11,7 @@ from graphscope._data.location import Location
 from graphscope._data.ranks import has_ended, ranks_named
 from graphscope._data.recording import Recording
 from graphscope._data.words import plural
+from graphscope._findings.phrases import at
 
 # For the other kinds, each rank may put in another number of elements.
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "reduce_scatter")
@@ -137,15 +138,14 @@ def _line(view: _View) -> Location | None:
 
 def _sentence(view: _View, ranks: list[int]) -> str:
     who, call, line = ranks_named(ranks), view.call, _line(view)
-    where = f" at {line}" if line else ""
     if call is None:
         if view.state.has_ended:
             return f"{who} ran to the end of the program"
-        return f"{who} stood{where}" if line else f"{who} had made no further one"
+        return f"{who} stood{at(line)}" if line else f"{who} had made no further one"
     if call.kind is None:
         what = "a collective of backward's" if call.in_backward else "a collective inside torch"
     else:
         what = f"`{call.kind}`" + f" of {plural(call.elements or 0, 'element')}" * bool(
             call.elements
         )
-    return f"{who} {'waited in' if view.state.stands_at == line else 'began'} {what}{where}"
+    return f"{who} {'waited in' if view.state.stands_at == line else 'began'} {what}{at(line)}"

@@ -3,10 +3,10 @@
 A table starts with a fault. Each further row changes one thing about it.
 """
 
+import re
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from graphscope._data.batches import Batches, WorkerDraw
 from graphscope._data.curves import Curve
@@ -20,6 +20,7 @@ from graphscope._data.experiments import (
 )
 from graphscope._data.facts import (
     Cut,
+    Failure,
     Growth,
     NonFiniteStep,
     Norms,
@@ -29,21 +30,21 @@ from graphscope._data.facts import (
 )
 from graphscope._data.time import Time
 from graphscope._data.training import Losses, ModelCalls, ParameterGroup, Rate, Scaler, Schedule
-from tests.findings.learner import Learner, recorded
-from tests.findings.made_up import HERE, LEAVES, THERE, A, B, found, log, optimizer, severities
+from tests.findings.made_up import (
+    HERE,
+    LEAVES,
+    THERE,
+    A,
+    B,
+    cases,
+    found,
+    log,
+    optimizer,
+    severities,
+    step,
+)
 
 TWO = optimizer(0, A), optimizer(1, B)
-
-
-def cases(*rows):
-    """Run a test with each row as its `change` and `expected`."""
-    return pytest.mark.parametrize(("change", "expected"), rows)
-
-
-@pytest.fixture(scope="module")
-def steps():
-    """Real steps, for the rules that look for one beside their facts."""
-    return recorded(Learner().train).steps
 
 
 def says(kind, words, *facts):
@@ -72,6 +73,7 @@ def test_an_optimizer_of_ones_own_may_not_apply_the_gradient(change, expected):
     ("backward:ab:@1 step:a backward:b:@1 step:b", ""),
     ("backward:ab step:a cleared:a backward:ab:@2 step:a step:b", ""),
     ("backward:ab:#1 step:a backward:b step:b", ""),
+    ("backward:ab:#0 step:a backward:b step:b", ""),
     ("backward:ab:#10 step:a backward:b step:b", ""),
     ("backward:ab step:a backward:ab:#10 step:b", ""),
 )
@@ -96,6 +98,8 @@ def test_only_a_line_of_its_own_before_training_is_a_rehearsal(change, expected)
     ("backward:ab read:a step:b", "note"),
     ("backward:ab read:b step:b", "warning"),
     ("backward:ax read:x", "note"),
+    ("backward:ab unseen:b", "warning"),
+    ("backward:ab step:b unseen:*", ""),
     ("backward:ab step:b unseen:a", ""),
 )
 def test_an_optimizer_need_not_step_if_its_gradients_are_studied(change, expected):
@@ -115,6 +119,7 @@ def test_an_optimizer_need_not_step_if_its_gradients_are_studied(change, expecte
     ("backward:a:=100 clipped:a:=5 unscaled:a step:a", "before they are unscaled"),
     ("backward:a:=100 clipped:a:=6 unscaled:a step:a", None),
     ("backward:a:=100 clipped:a unscaled:a step:a", None),
+    ("backward:a:=100 blended:a:=0.1 unscaled:a step:a", None),
 )
 def test_when_a_clip_has_no_effect(change, expected):
     findings = found("update_order", log(f"{change} cleared:ab " * 3), *TWO)
@@ -161,6 +166,61 @@ def test_a_new_optimizer_is_right_for_new_weights(change, expected):
     assert says("update_order", "built anew", log(events), *chain) == expected
 
 
+@cases(
+    ("backward:a step:a step:a", "applied twice"),
+    ("backward:a written:a:by_gradient written:a:by_gradient", None),
+    ("backward:a step:a:#0 step:a:#7", None),
+    ("backward:a step:a:#7 step:a:#0", None),
+    ("backward:a step:a step:a:empty", None),
+    ("backward:a step:a:zero_rate step:a", None),
+    ("backward:a step:a backward:a rescaled:a step:a", "not cleared"),
+    ("backward:a step:a rescaled:a backward:a step:a", None),
+)
+def test_when_a_gradient_is_applied_again(change, expected):
+    held = [optimizer()] * ("step" in change)
+    findings = found("update_order", log(f"{change} cleared:a " * 3), *held)
+    assert [expected in finding.message for finding in findings] == [True] * bool(expected)
+
+
+def test_only_the_updates_that_list_a_weight_twice_are_counted():
+    events = log("backward:ab step:a step:b cleared:ab " * 3)
+    (finding,) = found("update_order", events, optimizer(repeated=A), TWO[1])
+    assert "twice in 3 watched updates" in finding.explanation
+
+
+@cases(
+    ("backward:a cleared:a step:a " * 3, "warning"),
+    ("backward:a cleared:a cleared:a " * 3, ""),
+    ("backward:a step:a cleared:a " + "backward:a cleared:a step:a " * 3, ""),
+)
+def test_a_clear_is_early_if_a_step_follows_and_none_ever_had_a_gradient(change, expected):
+    assert says("update_order", "between backward and", log(change), *TWO) == expected
+
+
+@cases(
+    ("backward:ax cleared:a unseen:x", "warning"),
+    ("backward:a cleared:a backward:a read:a cleared:a", "warning"),
+    ("backward:a:@1 read:a backward:a cleared:a", "warning"),
+    ("backward:a read:a cleared:a", ""),
+)
+def test_a_pass_is_used_if_a_weights_gradient_is_read_after_it(change, expected):
+    events = log("backward:a:@2 written:a:by_gradient cleared:a " + f"{change} " * 3)
+    assert says("update_order", "before anything uses", events) == expected
+
+
+def test_a_wasted_pass_is_blamed_on_the_line_that_clears_a_weight():
+    events = log("backward:ax cleared:a cleared:x " * 3)
+    (finding,) = found("update_order", events, optimizer())
+    assert finding.locations[0] == events.events[1].location
+
+
+def test_one_helper_that_is_called_from_two_lines_is_two_lines():
+    events = log("backward:ab:@1 step:a backward:b:@1 step:b cleared:ab " * 3)
+    for event in events.events[::5]:
+        event.locations = (replace(event.location, callers=(HERE,)),)
+    assert says("update_order", "another", events, *TWO) == "warning"
+
+
 # unwanted_gradient and eval_mode
 
 LEARNS = "backward:a step:a cleared:a "
@@ -171,6 +231,11 @@ LEARNS = "backward:a step:a cleared:a "
     ("flagged:a backward:a cleared:a", ""),
     ("copy_frozen:a backward:a step:a", "warning"),
     ("copy_frozen:a backward:a cleared:a", ""),
+    ("backward:a copy_frozen:a read:a step:a", ""),
+    (LEARNS + "step:a:frozen:decay", "warning"),
+    ("backward:a masked:a step:a:decay cleared:a backward:a step:a:decay", ""),
+    ("cleared:a step:a:decay " * 3, ""),
+    ("backward:a cleared:a backward:a step:a " * 3, ""),
     ("backward:a step:a frozen:a step:a:frozen", "warning"),
     (LEARNS + "frozen:a step:a:frozen:decay", "warning"),
     (LEARNS + "frozen:a step:a:frozen:decay:empty", ""),
@@ -193,6 +258,12 @@ def test_when_a_freeze_does_not_hold(change, expected):
 def test_an_optimizer_of_ones_own_may_leave_frozen_weights_alone():
     events = log(LEARNS + "frozen:a step:a:frozen:decay")
     assert not found("unwanted_gradient", events, optimizer(is_standard=False))
+
+
+@cases(("backward:ab step:a step:b cleared:ab ", "warning"), ("step:a ", ""))
+def test_momentum_moves_a_zeroed_weight_only_once_it_has_learned(change, expected):
+    events = log(change + "backward:ab cleared:a step:ab cleared:ab " * 3)
+    assert severities("unwanted_gradient", events, optimizer(0, A | B, has_state=True)) == expected
 
 
 IN_EVAL = ("called_in_eval_mode:a:trained " + LEARNS) * 2
@@ -267,6 +338,30 @@ def test_a_pile_beside_a_chain_needs_a_line_of_its_own(change, expected):
     assert severities("graph_growth", chain, pile) == expected
 
 
+def test_a_chain_and_a_pile_are_each_explained_once():
+    chain = Growth(True, (HERE,), 5, 5, was_reset=False, still_growing=True, kept_at=(THERE,))
+    first, second = found("graph_growth", replace(chain, chained=False), chain)
+    assert "its own earlier value" in first.explanation
+    assert "stored with its history" in second.explanation
+
+
+def test_an_evaluation_is_traced_to_the_switch_of_its_own_model():
+    events = log("train:a train:b")
+    (finding,) = found("train_mode", events, replace(CALLS, dropout_at=HERE, scored_at=THERE))
+    assert finding.locations[-1] == events.events[0].location
+
+
+@cases((THERE, "warning"), (HERE, "warning warning"))
+def test_results_that_leave_torch_on_one_line_are_one_score(change, expected):
+    first = replace(CALLS, dropout_at=HERE, exported_at=THERE, over_loader=True)
+    assert severities("train_mode", first, replace(first, exported_at=change)) == expected
+
+
+def test_a_graph_in_eval_mode_is_an_evaluation_without_a_loader():
+    line = replace(CALLS, is_training=False, builds_graph=True, dropout_at=HERE, scored_at=THERE)
+    assert severities("train_mode", line) == "warning"
+
+
 # lost_state
 
 
@@ -292,6 +387,7 @@ def test_how_much_of_a_load_must_be_initialised_again(change, expected):
     ("loaded::=3", "warning"),
     ("loaded::=0", ""),
     ("loaded:a:=3", ""),
+    ("loaded:a initialised:b", ""),
     ("loaded::=3 loaded::=3 loaded:a", ""),
     ("loaded::=3 backward:a step:a loaded:a", "warning"),
 )
@@ -323,6 +419,7 @@ def test_when_a_schedule_was_not_restored(change, expected):
         groups=(ParameterGroup(A, 0.1, (Rate(0, 0.1), change[0])),),
     )
     assert severities("lost_state", resumed) == expected
+    assert not found("lost_state", replace(resumed, loaded_rate=None))
 
 
 @cases(
@@ -341,16 +438,30 @@ def test_when_a_schedule_was_not_restored(change, expected):
     ({"partner": B, "jump": (11, 3)}, "note"),
     ({"earlier": HERE, "jump": (1, 3)}, "warning"),
     ({"earlier": THERE, "jump": (1, 3)}, ""),
+    ({"earlier": None, "built_at": None, "jump": (1, 3)}, ""),
+    ({"earlier": HERE, "earlier updates": 0, "jump": (1, 3)}, ""),
+    ({"partner": B, "jump": (0, 3), "first_iteration": -1}, "note"),
 )
 def test_what_shows_that_an_optimizer_should_have_been_restored(change, expected):
     fields = {"has_state": True, "first_stepped": 5, "last_stepped": 9} | change
     partner = optimizer(1, fields.pop("partner", 0), loaded_at=THERE, built_at=None)
-    earlier = optimizer(2, built_at=fields.pop("earlier", None))
+    earlier = optimizer(
+        2, A, fields.pop("earlier updates", 5), built_at=fields.pop("earlier", None)
+    )
     losses, (when, height) = np.ones(20), fields.pop("jump", (1, 1))
     losses[when] = height
     curve = Curve("loss", np.arange(20.0), losses, losses)
     facts = log("loaded:ab"), optimizer(**fields), partner, earlier, curve
     assert severities("lost_state", *facts) == expected
+    assert "warning" not in severities("lost_state", *facts[:-1])
+
+
+def test_a_lost_load_is_blamed_on_a_line_that_wrote_to_what_was_loaded():
+    events = log("loaded:a initialised:b initialised:a")
+    (finding,) = found("lost_state", events)
+    assert finding.locations[0] == events.events[2].location
+    events.events[2].locations = ()
+    assert not found("lost_state", events)
 
 
 # Rates, rounding and idle work
@@ -432,6 +543,34 @@ def test_a_program_without_an_optimizer_need_not_call_backward():
     assert not found("unused_loss", *facts)
 
 
+@cases(((), "warning"), ((Rate(0, 0.1),), "note"))
+def test_a_rate_of_zero_is_a_note_beside_a_group_that_has_one(change, expected):
+    groups = ParameterGroup(A, 0.1, (Rate(0, 0),)), ParameterGroup(B, 0.1, change)
+    (finding,) = found("lost_update", log(""), optimizer(groups=groups))
+    assert finding.severity == expected
+    assert finding.fix.startswith("nothing if") == (expected == "note")
+
+
+def test_an_infinite_gradient_does_not_make_the_others_look_like_noise():
+    stuck = Rounding(LEAVES[0], "bfloat16", (HERE,), 0, 3, 100, moved=0, gradient_norm=1)
+    overflown = replace(stuck, moved=1, gradient_norm=np.inf)
+    assert severities("lost_update", stuck, overflown) == "warning"
+
+
+def test_an_idle_optimizer_is_traced_to_the_freeze_of_its_own_weights():
+    events = log("frozen:a frozen:b")
+    (finding,) = found("idle_optimizer", events, optimizer(trainable=0, applied=0))
+    assert finding.locations[0] == events.events[0].location
+
+
+@cases(("clipped:a:norm:=0.5", "note"), ("clipped:a:=0.5", ""), ("clipped:a:norm", ""))
+def test_only_a_known_limit_on_the_norm_can_be_always_exceeded(change, expected):
+    events, steps = log(f"{change} " * 20), [step("a Sum[]", index=n) for n in range(20)]
+    for number, event in enumerate(events.events):
+        event.step = number
+    assert severities("idle_setting", events, steps=steps) == expected
+
+
 # graph_cut and unused_parameter
 
 WEIGHT = Parameter("a", (4,), "", holder="module", model=0)
@@ -503,6 +642,124 @@ def test_which_dropped_loss_explains_a_starved_parameter(change, expected):
     assert ("never backpropagated" in finding.explanation) == expected
 
 
+def test_a_write_to_the_weight_that_is_cut_off_is_no_update_by_hand():
+    lost, other = replace(WEIGHT, written=True), replace(WEIGHT, name="b", reached=True)
+    cut = Cut("no_grad", "no_grad", (HERE,), (lost,), reaches_loss=True)
+    assert severities("graph_cut", lost, other, cut) == "warning"
+
+
+@cases(
+    ({}, "note"),
+    ({"holder": "module"}, "warning"),
+    ({"name": "b"}, "warning"),
+    ({"name": None}, "warning"),
+)
+def test_a_replaced_weight_is_an_average_if_none_of_its_name_ever_learns(change, expected):
+    lost = replace(WEIGHT, **{"holder": None, "optimizer": "stepped"} | change)
+    cut = Cut("detach", "detach", (HERE,), (lost,), reaches_loss=True)
+    assert severities("graph_cut", lost, replace(WEIGHT, name="b", reached=True), cut) == expected
+
+
+@cases((True, (HERE, THERE)), (False, (HERE,)))
+def test_a_cut_that_is_only_suspected_is_not_listed_beside_a_certain_one(change, expected):
+    cut = Cut("numpy", "numpy", (HERE,), (WEIGHT,), reaches_loss=True)
+    (finding,) = found("graph_cut", WEIGHT, cut, replace(cut, locations=(THERE,), certain=change))
+    assert finding.locations == expected
+
+
+@cases(
+    ({"reached": True}, "warning"),
+    ({"reached": False}, ""),
+    ({"reached": True, "optimizer": None}, ""),
+)
+def test_a_constant_term_matters_only_for_weights_that_learn(change, expected):
+    other = replace(WEIGHT, name="b", optimizer="stepped")
+    weight = replace(WEIGHT, **{"optimizer": "stepped"} | change)
+    cut = Cut("number", "item", (HERE,), (weight,), constant_term=True)
+    assert severities("graph_cut", weight, other, cut) == expected
+
+
+@cases(("idle", "note warning"), ("stepped", "warning"))
+def test_a_note_at_a_line_does_not_hide_its_constant_term(change, expected):
+    lost = replace(WEIGHT, optimizer=change)
+    learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
+    cut = Cut("number", "item", (HERE,), (lost, learner), reaches_loss=True, constant_term=True)
+    assert severities("graph_cut", lost, learner, cut) == expected
+
+
+@cases(
+    ({}, (HERE, "no history, so")),
+    ({"parameters": ()}, (HERE, "no history$")),
+    ({"broke_backward": False}, (THERE, "no history$")),
+)
+def test_a_loss_without_history_is_blamed_on_a_cut_that_went_into_it(change, expected):
+    cut = replace(Cut("detach", "detach", (HERE,), (WEIGHT,), broke_backward=True), **change)
+    (finding,) = found("graph_cut", WEIGHT, cut, Failure("no history", THERE))
+    assert finding.locations == expected[:1]
+    assert re.search(expected[1], finding.message)
+
+
+@cases(
+    (((), ()), "a second time"),
+    (((HERE,), ()), "made at train.py:1 is used again, but"),
+    (((), (THERE,)), "made earlier is used again at train.py:2"),
+    (((HERE,), (HERE,)), "by the same line"),
+)
+def test_a_stale_graph_is_described_by_the_lines_that_are_known(change, expected):
+    failure = Failure("freed", HERE, made_at=change[0], reused_at=change[1])
+    assert expected in found("stale_graph", failure)[0].message
+
+
+def test_no_parameter_is_unused_if_backward_reached_none():
+    assert not found("unused_parameter", replace(WEIGHT, optimizer="stepped"))
+
+
+def test_a_replaced_parameter_and_a_dropped_loss_do_not_hide_other_faults():
+    old = replace(WEIGHT, holder=None, optimizer="stepped")
+    new = replace(WEIGHT, name="new", reached=True, kept_gradient=True)
+    plain = replace(new, name="plain", holder="plain attribute")
+    dropped, unused = (replace(WEIGHT, name=name, optimizer="stepped") for name in "bc")
+    facts = log(""), Losses(HERE, 0, dropped=3, parameters=B), old, new, plain, dropped, unused
+    concerned = [finding.parameters for finding in found("unused_parameter", *facts)]
+    assert concerned == [("new",), ("b",), ("c",), ("plain",)]
+
+
+@cases(
+    ({}, "note"),
+    ({"name": "heads.1.weight"}, "warning"),
+    ({"name": None}, "warning"),
+    ({"module_called": True}, "warning"),
+)
+def test_only_a_layer_like_those_that_take_turns_may_be_waiting_for_its_own(change, expected):
+    chosen = replace(
+        WEIGHT, name="experts.0.weight", reached=True, optimizer="stepped", missed_updates=1
+    )
+    waiting = replace(chosen, name="experts.1.weight", reached=False, module_called=False)
+    facts = chosen, replace(chosen, name=None), replace(waiting, **change)
+    assert found("unused_parameter", *facts)[0].severity == expected
+
+
+@cases(("module", "note"), (None, "warning"))
+def test_where_only_an_input_is_optimized_a_network_is_fixed_but_a_tensor_is_not(change, expected):
+    image = Parameter(None, (4,), reached=True, optimizer="stepped")
+    other = replace(WEIGHT, reached=True, kept_gradient=True, holder=change)
+    assert severities("unused_parameter", image, other) == expected
+
+
+@cases((True, 1), (False, 2))
+def test_a_layer_that_is_made_in_each_call_counts_once(change, expected):
+    learner = replace(WEIGHT, reached=True, optimizer="stepped")
+    loose = Parameter(None, (4,), reached=True, kept_gradient=True, made_in_forward=change)
+    (finding,) = found("unused_parameter", learner, loose, replace(loose))
+    assert len(finding.parameters) == expected
+
+
+def test_parameters_whose_making_was_not_seen_are_shown_where_they_are_used():
+    learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
+    starved = [replace(WEIGHT, optimizer="stepped", first_used_at=line) for line in (HERE, THERE)]
+    assert found("unused_parameter", learner, *starved)[0].locations == (HERE, THERE)
+
+
 # Evaluations, non-finite losses and compilation
 
 
@@ -518,9 +775,9 @@ def test_which_dropped_loss_explains_a_starved_parameter(change, expected):
     ({"most_alive": 1, "saved_bytes": 6e7}, ""),
     ({"most_alive": 1, "saved_bytes": 7e7, "is_training": True}, ""),
 )
-def test_when_the_graphs_of_an_evaluation_count(change, expected, steps):
+def test_when_the_graphs_of_an_evaluation_count(change, expected):
     line = replace(CALLS, **{"is_training": False, "builds_graph": True, "most_alive": 4} | change)
-    assert severities("graph_growth", line, steps=steps) == expected
+    assert severities("graph_growth", line, steps=[step("a Sum[]", index=1)]) == expected
     assert not found("graph_growth", line)
 
 
@@ -531,10 +788,10 @@ def test_two_models_that_feed_one_score_are_reported_once():
 
 
 @cases(((1, 21), True), ((1, 19), False), ((9e8, 1.1e9), True), ((8e8, 9e8), False))
-def test_how_far_weights_must_have_run_away(change, expected, steps):
+def test_how_far_weights_must_have_run_away(change, expected):
     norms = Norms(0, 1.0, weights=change[0]), Norms(1, np.nan, weights=change[1])
     bad = NonFiniteStep(1, False, None, 1, norms, 0, HERE, None, None, ())
-    (finding,) = found("nan_gradient", bad, steps=steps)
+    (finding,) = found("nan_gradient", bad, steps=[step("a Sum[]", index=1)])
     assert ("drove the weights" in finding.message) == expected
 
 
@@ -563,6 +820,19 @@ def test_how_far_a_backward_may_miss(change, expected):
     fact = Derivative("F", (HERE,), (replace(right, **change),), rounds=False, is_linear=True)
     assert severities("wrong_gradient", fact) == expected
     assert not found("wrong_gradient", replace(fact, rounds=True))
+
+
+@cases(
+    ({"along_gradient": Slope(1, 2), "is_zero": True}, "warning"),
+    ({"along_gradient": Slope(1, 2), "is_handed_on": True}, "warning"),
+    ({"unmoved": 1}, "warning"),
+)
+def test_an_argument_that_may_be_meant_does_not_excuse_a_wrong_one(change, expected):
+    right = InputDerivative(0, Slope(1, 1), Slope(1, 1), 0, False, False, False)
+    inputs = replace(right, **change), replace(right, position=1, along_gradient=Slope(1, 2))
+    (finding,) = found("wrong_gradient", Derivative("F", (HERE,), inputs, False, True))
+    assert finding.severity == expected
+    assert "tensor argument 2" in finding.explanation
 
 
 LEAK = Leak(0, 8, 0, 1, (HERE,), "lstm", (8, 5, 3), (8, 5, 3))
@@ -624,3 +894,42 @@ def test_how_many_samples_must_overlap(change, expected):
     training = Batches(HERE, 0, (), (tuple(range(20)),), trains=True)
     evaluation = Batches(THERE, 1, (), (tuple(range(change)),), evaluates=True)
     assert severities("data_overlap", training, evaluation) == expected
+
+
+@cases(
+    ({}, "note"),
+    ({"trains": False}, ""),
+    ({"evaluates": True}, ""),
+)
+def test_only_a_pass_that_trains_and_does_not_evaluate_shows_the_training_set(change, expected):
+    training = replace(Batches(HERE, 0, (), (tuple(range(20)),), trains=True), **change)
+    evaluation = Batches(THERE, 1, (), training.fingerprints, evaluates=True)
+    assert severities("data_overlap", training, evaluation) == expected
+
+
+@cases((None, ""), (1000, "note"))
+def test_a_small_overlap_counts_if_only_a_part_of_the_training_set_is_known(change, expected):
+    training = Batches(HERE, 0, (), (tuple(range(100)),), trains=True, samples=change)
+    evaluation = Batches(THERE, 1, (), (tuple(range(90, 190)),), evaluates=True)
+    assert severities("data_overlap", training, evaluation) == expected
+
+
+@cases(({}, "warning"), ({"samples": 100}, ""), ({"trains": False}, ""))
+def test_workers_repeat_each_other_only_in_an_iterable_training_set(change, expected):
+    epoch = Batches(HERE, 0, ((), ()), ((1,), (1,), (2,), (2,)), trains=True, workers=2)
+    assert severities("repeated_data", replace(epoch, **change)) == expected
+
+
+def test_a_stream_that_only_workers_share_is_not_said_to_repeat_over_epochs():
+    draw, epoch = (
+        WorkerDraw(HERE, 0, 0, THERE, 1, False, True),
+        Batches(HERE, 0, ((0,), (1,)), (), True),
+    )
+    (finding,) = found("repeated_data", draw, replace(draw, worker=1), epoch, epoch)
+    assert "workers repeat" in finding.message
+
+
+@cases(({"is_causal": True}, "shift the targets"), ({"is_scattered": True}, "hide the scored"))
+def test_the_fix_for_a_model_that_copies_depends_on_its_kind(change, expected):
+    (finding,) = found("target_leak", replace(TargetView("model", HERE, THERE, 0, LEAK), **change))
+    assert expected in finding.fix

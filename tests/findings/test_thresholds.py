@@ -297,3 +297,53 @@ def test_how_lopsided_a_view_must_be(view, storage, expected):
 def test_how_often_a_function_must_be_compiled_again(steps, expected):
     facts = [Recompilation(step, "f", HERE, "size mismatch", 1.0, False) for step in range(steps)]
     assert severities(findings(Recording([], facts=facts)), "recompilation") == expected
+
+
+@pytest.mark.parametrize(
+    ("kept", "scratch", "expected"),
+    [(512, 0, []), (2048, 0, ["warning"]), (2048, 10**7, ["warning"]), (2048, 4 * 10**7, [])],
+)
+def test_how_many_bytes_a_line_must_add_with_each_step(kept, scratch, expected):
+    weight, pile = torch.ones(2, requires_grad=True), []
+    with gs.record(memory=True) as rec:
+        for _ in range(6):
+            pile.append(torch.empty(kept, dtype=torch.uint8))
+            torch.empty(scratch, dtype=torch.uint8)
+            weight.sum().backward()
+    assert severities(rec.findings, "graph_growth") == expected
+
+
+def test_tensors_can_pile_up_in_steps_that_train_nothing():
+    pile = []
+    with gs.record(memory=True) as rec:
+        for _ in range(6):
+            with rec.step():
+                pile.append(torch.ones(1000))
+    assert severities(rec.findings, "graph_growth") == ["warning"]
+
+
+def test_a_model_that_grows_as_it_trains_is_no_leak():
+    layers = nn.ModuleList([nn.Linear(32, 32)])
+    optimizer = torch.optim.Adam(layers.parameters())
+    with gs.record(layers, memory=True) as rec:
+        for _ in range(6):
+            layers.append(nn.Linear(32, 32))
+            optimizer.add_param_group({"params": layers[-1].parameters()})
+            sum(layer(torch.ones(32)).sum() for layer in layers).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert not severities(rec.findings, "graph_growth")
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "expected"),
+    [
+        (lambda m, x: m[1](fn.layer_norm(m[0](x)[..., None], (1,))[..., 0]), ["warning"]),
+        (lambda m, x: m[1](fn.layer_norm(m[0](x / 1000), (2,))).square(), []),
+        (lambda m, x: fn.layer_norm((y := m[0](x))[..., None], (1,))[..., 0] + y, []),
+        (lambda m, x: m[1](fn.layer_norm(x[..., None], (1,), bias=m[0].bias[:1])[..., 0] + x), []),
+    ],
+)
+def test_only_a_norm_over_one_value_that_is_the_only_way_stops_a_gradient(loss_of, expected):
+    found = train(lambda m, x, _: loss_of(m, x).sum())
+    assert severities(found, "dead_gradient") == expected

@@ -285,3 +285,60 @@ def test_a_forward_nan_that_is_masked_out_of_the_loss_is_named_behind_the_gradie
 
     finding = the_finding(train(batches(), guarded, values=True))
     assert "this line's result is not" in finding.explanation
+
+
+def written(y, value):
+    whole = y.clone()
+    whole[0] = value
+    return whole
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "words"),
+    [
+        (lambda y: (written(y, 1) - 99).log(), "`log` makes NaN"),
+        (lambda y: (y + 999).exp().detach() + written(y, (y[0] - 99).log()), "`log` makes NaN"),
+        (lambda y: (y + 999).exp().detach() + (y - 99).sqrt(), "`sqrt` makes NaN"),
+        (lambda y: y.masked_fill(y < 99, math.nan), "`masked_fill` makes NaN"),
+        (lambda y: y + torch.zeros(1).log(), "`log` makes an infinity"),
+        (lambda y: y + torch.tensor(math.inf), "the data holds an infinity"),
+        (lambda y: (y * 0).abs().log().softmax(0), "`log` makes an infinity"),
+        (lambda y: (y + torch.zeros(1).log()) * 0, "`log` makes an infinity"),
+        (lambda y: (y + torch.ones(1) / 0).softmax(0), "makes an infinity from finite"),
+        (lambda y: y.masked_fill(y < 99, -math.inf) * 0, "`mul` makes NaN of a mask"),
+    ],
+)
+def test_which_non_finite_value_is_the_origin(loss_of, words):
+    rec = train(batches(count=1), lambda y, _: loss_of(y).sum(), values=True)
+    assert words in the_finding(rec).message
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "is_overflow"),
+    [
+        (lambda y: (y + 99).half().exp(), True),
+        (lambda y: (y + 99).exp(), False),
+        (lambda y: (y - 99).half().log(), False),
+    ],
+)
+def test_only_an_infinity_in_float16_is_put_down_to_its_range(loss_of, is_overflow):
+    finding = the_finding(train(batches(count=1), lambda y, _: loss_of(y).sum(), values=True))
+    assert ("65,504" in finding.explanation) == ("in float32" in finding.fix) == is_overflow
+
+
+@pytest.mark.parametrize(
+    ("fill", "words"), [(math.nan, "the buffer `shift` holds NaN"), (-math.inf, "of a mask's -inf")]
+)
+def test_a_buffer_is_named_or_taken_for_a_mask_also_after_an_update(fill, words):
+    class Shifted(nn.Linear):
+        def forward(self, x, rows):
+            return (super().forward(x) + self.shift[rows]).softmax(0)[0]
+
+    model = Shifted(2, 2)
+    model.register_buffer("shift", torch.tensor([[0, 0], [fill, fill]]))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with gs.record(model, values=True) as rec:
+        for row in range(2):
+            model(torch.ones(2), row).backward()
+            optimizer.step()
+    assert words in the_finding(rec).message
