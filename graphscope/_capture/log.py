@@ -16,6 +16,8 @@ from graphscope._capture import torch_private
 from graphscope._capture.devices import Readout
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.node_facts import dtype_name, plain_shape
+from graphscope._capture.pairings import MAY_PAIR, pairing_of
+from graphscope._capture.provenance.tracker import ProvenanceTracker
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import has_values, value_range
 from graphscope._capture.torch_functions import call_name, functions, spelled_arguments
@@ -26,6 +28,9 @@ from graphscope._data.step import Step
 
 Numbers = Callable[[Tensor], Any]
 """Gives the values of a small tensor that has arrived on the host, as an array."""
+_Site = tuple[int, bool | None, int]
+"""The hash of a function; True if it brings a table into a graph, and False if it pairs tensors of
+different lengths; and the id of the stack, which its row keeps alive."""
 
 # More facts of one kind than anyone reads, from a program that makes new lines without end.
 _MOST_FACTS = 64
@@ -33,6 +38,8 @@ _MOST_FACTS = 64
 _MOST_ROWS_OF_A_FUNCTION = 256
 # A `cat` or a `_foreach` call can take thousands.
 _MOST_OPERANDS = 4
+# A loop over layers or heads can make a table many times in one step.
+_MOST_TABLES_OF_A_SITE = 8
 _MEASURED = functions(*EXPECTS)
 
 
@@ -72,14 +79,13 @@ class Reducer(Probe):
 class _Unplaced(NamedTuple):
     """A row whose nodes are known only by their sequence numbers, until a pass reaches them."""
 
-    key: Hashable
     last_node: int
     measured: dict[int, tuple[int | None, Tensor]]
     """By position, each measured input's node and its `value_range`."""
 
 
-class _Waiting(list[_Unplaced]):
-    """The rows of one step."""
+class _Waiting(dict[tuple[_Site, int], _Unplaced]):
+    """The rows of one step, by their site and their turn among its calls."""
 
 
 class CallLog(Reducer):
@@ -87,45 +93,64 @@ class CallLog(Reducer):
 
     Some losses take any values, whether or not they make sense. These are measured, and logged
     again at the second, fourth, eighth... call, which soon costs nothing.
+
+    A place is also logged again when it begins to pair two tensors (see `pairings.py`). The latest
+    calls that bring a table of pairs into a graph are logged until a pass goes through one.
     """
 
     gives = "the log of calls"
+    needs = (ProvenanceTracker,)
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, tracker: ProvenanceTracker) -> None:
         super().__init__(context)
-        self._calls: dict[tuple[int, int], int] = {}
-        """By the function's hash and the id of the stack, which its row keeps alive."""
-        self._sites: Counter[int] = Counter()
+        self._known = tracker.known
+        self._calls: dict[_Site, int] = {}
+        self._sites: Counter[Hashable] = Counter()
+        self._placed_tables: set[_Site] = set()
 
     def after_call(self, call: Call) -> None:
-        site = hash(call.function), id(call.location)
-        is_measured = call.function in _MEASURED and call.number is not None
-        if (site in self._calls and not is_measured) or call.region or call.in_backward:
+        if call.region or call.in_backward:
             return
-        if call.draft is None or self._sites[site[0]] >= _MOST_ROWS_OF_A_FUNCTION:
+        function, has_nodes = call.function, call.number is not None
+        pairing = pairing_of(call, self._known) if function in MAY_PAIR and call.outputs else None
+        is_table = pairing.is_even if pairing and (has_nodes or not pairing.is_even) else None
+        site = hash(function), is_table, id(call.location)
+        is_measured = has_nodes and function in _MEASURED
+        is_open = site not in self._placed_tables if is_table else is_measured
+        if (site in self._calls and not is_open) or call.draft is None:
             return
-        self._sites[site[0]] += site not in self._calls
-        self._calls[site] = count = self._calls.get(site, 0) + 1
-        if count.bit_count() > 1:
+        if site not in self._calls:
+            if self._sites[site[:2]] >= _MOST_ROWS_OF_A_FUNCTION:
+                return
+            self._sites[site[:2]] += 1
+        self._calls[site] = turn = self._calls.get(site, 0) + 1
+        if is_table:
+            turn %= _MOST_TABLES_OF_A_SITE
+        elif turn.bit_count() > 1:
             return
-        self.found[site, count] = CallSite(
-            call_name(call.function),
+        self.found[site, turn] = CallSite(
+            call_name(function),
             call.location,
             call.draft.index,
             spelled_arguments(call.args, call.kwargs),
             _operands(call.inputs),
             _operands(call.outputs),
+            pairing=pairing,
         )
-        if call.number is not None:
+        if has_nodes:
             inputs = enumerate(call.inputs[:_MOST_OPERANDS] if is_measured else ())
             measured = {at: _measure(tensor) for at, tensor in inputs if has_values(tensor)}
             last_node = torch_private.next_sequence_nr() - 1
-            call.draft.of(_Waiting).append(_Unplaced((site, count), last_node, measured))
+            call.draft.of(_Waiting)[site, turn] = _Unplaced(last_node, measured)
 
     def before_pass(self, run: Pass) -> None:
-        for key, last_node, measured in run.draft.of(_Waiting) if run.trains else ():
-            if (row := run.row_numbered(last_node)) is not None:
+        for key, (last_node, measured) in run.draft.of(_Waiting).items():
+            _, is_table, _ = site = key[0]
+            if (run.trains or is_table) and (row := run.row_numbered(last_node)) is not None:
                 self.found[key] = replace(self.found[key], row=row)
+                if is_table:
+                    self._placed_tables.add(site)
+                    self.context.keep_step(run.draft.index)
                 for position, (node, summary) in () if run.is_captured else measured.items():
                     source = None if node is None else run.row_numbered(node)
                     fill = partial(self._add_values, key, position, source, summary)

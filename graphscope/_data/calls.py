@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphscope._data.facts import Fact
+from graphscope._data.facts import Fact, Pairing
 from graphscope._data.location import Location
 
 
@@ -46,6 +46,8 @@ class CallSite(Fact):
     outputs: tuple[Operand, ...] = ()
     row: int | None = None
     """The last node that it made, if a backward pass of that step went through it."""
+    pairing: Pairing | None = None
+    """The broadcast that it made, or that made one of its inputs which has no history."""
 
 
 @dataclass(frozen=True)

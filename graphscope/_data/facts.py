@@ -285,7 +285,10 @@ class Recompilation(Fact):
 
 @dataclass(frozen=True)
 class Pairing(Fact):
-    """Two tensors of the same length were broadcast into a table of all pairs."""
+    """Two tensors were each stretched to fit the other, as a row and a column are.
+
+    In the log of calls it lacks the fields from `used_at` on, which its `CallSite` implies.
+    """
 
     location: Location | None
     call: str
@@ -301,6 +304,12 @@ class Pairing(Fact):
     step: int = 0
     row: int = 0
     """The node at which the table entered that step's graph."""
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the two have the same lengths, so that the result is a table of all pairs."""
+        first, second = ([length for length in shape if length != 1] for shape in self.shapes)
+        return first == second
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ SAFE = {
     "Blocks": "owner size made freed used grows",
     "Branch": "location kind true false on_tensor position",
     "Call": "path began ended arguments enclosed",
-    "CallSite": "call location step inputs outputs row",
+    "CallSite": "call location step inputs outputs row pairing",
     "CallTime": "seconds host_seconds device_seconds",
     "Cause": "location module op delta nodes op_delta",
     "Changes": "frees passes paths fuses devices factors",

@@ -4,8 +4,11 @@ A loss that is meant to be pairwise does something with its table: it masks it, 
 normalises its rows. An accidental one is only averaged.
 """
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
+from graphscope._data.calls import CallSite
 from graphscope._data.facts import Pairing
 from graphscope._data.finding import Finding
 from graphscope._data.ops import having
@@ -20,11 +23,12 @@ _LINEAR = having("rearranges", "linear", "scales")
 _SQUARED = _LINEAR | {"Pow", "MseLoss"}
 _DISTANCES = _LINEAR | having("distance")
 _ELEMENTWISE = _DISTANCES | having("elementwise") - {"MaskedFill"}
+_COMPARING = {name.lower() for name in having("compares")}
 _RANKING, _LOGS = having("clamps", "saturates"), having("logarithm")
 
 
 def find(recording: Recording) -> Iterator[Finding]:
-    pairings = recording.facts.of(Pairing)
+    pairings = list(_pairings(recording.facts.of(CallSite)))
     for index in sorted({pairing.step for pairing in pairings}):
         if (graph := wiring_of(recording, index)) is None:
             continue
@@ -36,10 +40,29 @@ def find(recording: Recording) -> Iterator[Finding]:
         for pairing, tail in zip(seen, tails, strict=True):
             if not pairing.with_itself and _is_only_averaged(graph, pairing, tail, tables):
                 kinds = {graph.op[row] for row in tail}
-                if _is_harmless(graph, tail):
+                if not (pairing.by_loss or _compares(pairing.call)) and _is_harmless(graph, tail):
                     yield _finding(pairing, is_harmless=True)
                 elif pairing.by_loss or not (is_pairwise or _may_be_meant(pairing, kinds)):
                     yield _finding(pairing, is_harmless=False)
+
+
+def _pairings(calls: list[CallSite]) -> Iterator[Pairing]:
+    """Yield each table of all pairs that entered a graph, from the log of calls."""
+    # Where a line also paired tensors of different lengths, equal ones are a coincidence.
+    uneven = {(p.location, p.call) for call in calls if (p := call.pairing) and not p.is_even}
+    for use in calls:
+        if use.row is None or not (made := use.pairing) or (made.location, made.call) in uneven:
+            continue
+        # A table of data that meets anything but a prediction for each row is a grid or a mask.
+        predictions = {math.prod(given.shape) for given in use.inputs if given.requires_grad}
+        if math.prod(made.shapes[0]) in predictions:
+            by_loss = _compares(use.call) and not use.outputs[0].shape
+            yield replace(made, used_at=use.location, by_loss=by_loss, step=use.step, row=use.row)
+
+
+def _compares(call: str) -> bool:
+    """Say whether a call is a loss that sets two tensors against each other, as mse_loss does."""
+    return call.replace("_", "") in _COMPARING
 
 
 def _tail(graph: Wiring, row: int) -> list[int]:
@@ -52,14 +75,18 @@ def _tail(graph: Wiring, row: int) -> list[int]:
 
 
 def _is_only_averaged(graph: Wiring, pairing: Pairing, tail: list[int], tables: set[int]) -> bool:
+    """Say whether all pairs count alike: nothing masks the table, picks from it or sums its rows.
+
+    `tables` are the rows of all tables in this graph, which may be combined with each other.
+    """
     if pairing.by_loss:
         return True
     size = max(map(graph.elements, tail))
     is_flat = sum(length > 1 for length in pairing.shapes[0]) == 1
     for row in tail:
         op, sources = graph.op[row], graph.sources(row)
-        is_whole = graph.elements(row) == size
-        is_masked = row != tail[0] and op == "Mul" and graph.has_constant_like_result(row)
+        is_whole = row != tail[0] and graph.elements(row) == size
+        is_masked = op == "Mul" and graph.has_constant_like_result(row)
         meets_table = any(graph.elements(s) == size and s not in tables for s in sources)
         if op not in _ELEMENTWISE or (is_whole and (is_masked or meets_table)):
             return False

@@ -62,6 +62,24 @@ def test_the_manuals_rule_needs_nothing_but_the_log(trained):
     assert list(rule["find"](single)) == []
 
 
+def test_a_line_is_logged_again_when_it_begins_to_broadcast():
+    weight = nn.Parameter(torch.ones(4))
+    with gs.record() as recording:
+        for shape in [(4,), (4,), (3, 1), (3, 1), (4, 1), (4, 1)]:
+            (weight - torch.ones(shape)).sum().backward()
+    logged = [(row.step, row.pairing and row.pairing.is_even) for row in rows_of(recording, "sub")]
+    assert logged == [(0, None), (2, False), (4, True)]
+
+
+def test_a_table_without_history_is_logged_with_the_call_that_uses_it(tmp_path):
+    weight = nn.Parameter(torch.ones(4))
+    with gs.record() as recording:
+        target = (torch.ones(4)[:, None] + torch.ones(4)).double()
+        (weight * target).sum().backward()
+    (use,) = rows_of(gs.load(recording.save(tmp_path / "run.gscope", redact=True)), "mul")
+    assert (use.pairing.call, use.pairing.shapes) == ("add", ((4, 1), (4,)))
+
+
 def test_recursion_does_not_fill_the_log():
     def branch(x, depth):
         if not depth:

@@ -146,6 +146,8 @@ ACCIDENTS = [
     lambda p: fn.smooth_l1_loss(p, Y[None]),
     lambda p: (fn.mse_loss(p, Y, reduction="none") * Y).mean(),
     lambda p: (Y - p).abs().mean(),
+    lambda p: sum((k * Y - p).square() for k in range(3)).mean(),
+    lambda p: fn.poisson_nll_loss(p, Y, reduction="none").mean(),
     lambda p: (Y - p).square().nanmean(),
     lambda p: (1 + (Y - p) ** 2).log2().mean(),
     lambda p: ((p - Y) ** 2).sum(1).mean().sqrt(),
@@ -212,6 +214,16 @@ def test_a_target_that_was_broadcast_is_blamed_where_it_was_made(tmp_path):
 def test_a_table_that_is_only_added_up_changes_nothing_and_is_a_note():
     (found,) = record(lambda p: (0.5 * (p.square() + Y)).mean(), 1).findings
     assert (found.kind, found.severity) == ("silent_broadcast", "note")
+
+
+def test_a_table_that_joins_the_loss_late_in_a_long_run():
+    model = nn.Linear(3, 1)
+    with gs.record(model) as rec:
+        for step in range(40):
+            p = model(torch.randn(N, 3))
+            extra = (p - Y).square().mean()
+            (p.sum() + extra if step > 36 else p.sum()).backward()
+    assert [f.step for f in rec.findings if f.kind == "silent_broadcast"] == [37]
 
 
 def test_lengths_that_are_equal_by_chance_in_one_batch():

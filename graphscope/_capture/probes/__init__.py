@@ -9,7 +9,6 @@ from graphscope._capture.probes.backward_errors import BackwardErrors
 from graphscope._capture.probes.backward_labels import DerivedNodes, LateNames
 from graphscope._capture.probes.backward_times import BackwardTimes
 from graphscope._capture.probes.batches import BatchLog
-from graphscope._capture.probes.broadcasts import Broadcasts
 from graphscope._capture.probes.collectives import Collectives
 from graphscope._capture.probes.custom_backward import CustomBackward
 from graphscope._capture.probes.flow import Flow
@@ -68,7 +67,6 @@ PROBES: list[type[Probe]] = [
     RoundedUpdates,
     HostReads,
     SparseTables,
-    Broadcasts,
     CallLog,
     SoftmaxAxes,
     SigmoidResults,
