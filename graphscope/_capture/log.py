@@ -16,7 +16,7 @@ from graphscope._capture import torch_private
 from graphscope._capture.devices import Readout
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.node_facts import dtype_name, plain_shape
-from graphscope._capture.pairings import MAY_PAIR, pairing_of
+from graphscope._capture.pairings import Pairings
 from graphscope._capture.provenance.tracker import ProvenanceTracker
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import has_values, value_range
@@ -103,7 +103,7 @@ class CallLog(Reducer):
 
     def __init__(self, context: Context, tracker: ProvenanceTracker) -> None:
         super().__init__(context)
-        self._known = tracker.known
+        self._pairings = Pairings(tracker.known)
         self._calls: dict[_Site, int] = {}
         self._sites: Counter[Hashable] = Counter()
         self._placed_tables: set[_Site] = set()
@@ -112,8 +112,11 @@ class CallLog(Reducer):
         if call.region or call.in_backward:
             return
         function, has_nodes = call.function, call.number is not None
-        pairing = pairing_of(call, self._known) if function in MAY_PAIR and call.outputs else None
-        is_table = pairing.is_even if pairing and (has_nodes or not pairing.is_even) else None
+        may_pair = function in self._pairings.functions and call.outputs
+        pairing = self._pairings.of(call) if may_pair else None
+        is_table = pairing.is_even if pairing else None
+        if is_table and not has_nodes:
+            is_table = None
         site = hash(function), is_table, id(call.location)
         is_measured = has_nodes and function in _MEASURED
         is_open = site not in self._placed_tables if is_table else is_measured

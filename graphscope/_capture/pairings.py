@@ -20,32 +20,38 @@ _HIDING = functions_having("compares") | {torch.broadcast_tensors}
 _BROADCASTING = (
     _HIDING | functions("min", "max") | (functions_having("elementwise") - functions_having("loss"))
 )
-MAY_PAIR = _BROADCASTING | functions_having("rearranges", "aliases") | functions("__getitem__")
-"""The functions that can make a table, or pass one on."""
+_PASSING_ON = _BROADCASTING | functions_having("rearranges", "aliases") | functions("__getitem__")
 
 
-def pairing_of(call: Call, known: Provenances) -> Pairing | None:
-    """Return the pairing that made one of a call's inputs, or else the one that the call makes.
+class Pairings:
+    """Finds each call's pairing. A table without history carries its own in its provenance."""
 
-    A table without history, such as a target, carries its pairing in its provenance.
-    """
-    for tensor in call.inputs:
-        if (origin := known.get(id(tensor))) and (pairing := origin.pairing):
-            is_passed_on = call.outputs[0].numel() == tensor.numel()
-            break
-    else:
-        if (pairing := _own_pairing(call)) is None:
-            return None
+    def __init__(self, known: Provenances) -> None:
+        self.functions = _BROADCASTING
+        """The functions that are worth asking about. Most programs never make a table of data."""
+        self._known = known
+
+    def of(self, call: Call) -> Pairing | None:
+        """Return the pairing that made one of a call's inputs, or else the one that it makes."""
+        for tensor in call.inputs if self.functions is _PASSING_ON else ():
+            if (origin := self._known.of(tensor)) and (pairing := origin.pairing):
+                if call.number is None and call.outputs[0].numel() == tensor.numel():
+                    self._mark(call.outputs[0], pairing)
+                return pairing
+        own = _own_pairing(call) if len(call.inputs) > 1 else None
         # Masks and distances pair data with itself, and following them would be slow.
-        is_passed_on = pairing.is_even and not pairing.with_itself
-    if is_passed_on and call.number is None and (made := known.of(call.outputs[0])):
-        made.pairing = pairing
-    return pairing
+        if own and call.number is None and not own.with_itself and own.is_even:
+            self._mark(call.outputs[0], own)
+        return own
+
+    def _mark(self, table: Tensor, pairing: Pairing) -> None:
+        if origin := self._known.of(table):
+            origin.pairing, self.functions = pairing, _PASSING_ON
 
 
 def _own_pairing(call: Call) -> Pairing | None:
     inputs, function = call.inputs, call.function
-    if len(inputs) < 2 or function not in _BROADCASTING:
+    if function not in _BROADCASTING:
         return None
     if function in _HIDING or call.outputs[0].numel() not in map(Tensor.numel, inputs[:2]):
         for first, second in combinations(filter(torch_private.is_plain, inputs), 2):

@@ -236,6 +236,7 @@ UNSAFE = {
     "Step": "sources values loss",
     "UpdatePattern": "value",
     "Values": "*",
+    "Work": "*",
 }
 """What was decided against. A star stands for the whole class."""
 
