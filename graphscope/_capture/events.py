@@ -239,8 +239,6 @@ class Probe:
     def evaluation_began(self) -> None:
         """The program turns out to be evaluating, which may show only after its first batch."""
 
-    def evaluation_ended(self) -> None: ...
-
     def backward_called(self, backward: Backward, roots: Sequence[object]) -> None: ...
 
     def optimizer_called(self, optimizer: Optimizer) -> None:

@@ -39,7 +39,7 @@ def _find(path: str) -> Any:
 
 
 def missing() -> list[str]:
-    """The features that this version of torch does not allow."""
+    """List the features that this version of torch does not allow."""
     features = {
         "backward passes": hasattr(*ENGINE),
         "source lines and module paths": _next_sequence_nr is not None,
@@ -80,13 +80,13 @@ def running_node() -> AutogradNode | None:
 
 
 def is_device_thread() -> bool:
-    """Whether this is one of the engine's own threads, which Python did not start."""
+    """Say whether this is one of the engine's own threads, which Python did not start."""
     started_by_python = not isinstance(threading.current_thread(), threading._DummyThread)
     return not started_by_python and torch._C._current_graph_task_id() != -1
 
 
 def engine_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a call to the engine, after its roots, by name."""
+    """Name the arguments of a call to the engine, after its roots."""
     names = ("gradients", "keep_graph", "create_graph", "inputs", "unreachable", "accumulate_grad")
     return dict(zip(names, args, strict=False)) | kwargs
 
@@ -159,7 +159,7 @@ own_work_listeners: list[Callable[[int], None]] = []
 
 @contextmanager
 def without_dispatch() -> Iterator[None]:
-    """A context for our operations: no dispatch mode or transform sees them."""
+    """Hide our own operations from dispatch modes and transforms."""
     listeners = own_work_listeners[:] if own_work_listeners and profiler_is_on() else ()
     for listener in listeners:
         listener(1)
@@ -173,7 +173,7 @@ def without_dispatch() -> Iterator[None]:
 
 @contextmanager
 def as_plain_arithmetic() -> Iterator[None]:
-    """Like `without_dispatch`, and autocast leaves our dtypes alone."""
+    """Hide our own operations from dispatch modes, transforms and autocast."""
     with without_dispatch(), torch._C._DisableAutocast():
         yield
 
@@ -205,7 +205,7 @@ def is_leaf(tensor: torch.Tensor) -> bool:
 
 
 def history(tensor: torch.Tensor, made_at_version: int = 0) -> AutogradNode | None:
-    """A tensor's node. For a view that may have been written since it was made, its base's."""
+    """Return a tensor's node, or its base's for a view that may have been written since."""
     if not tensor.requires_grad:
         return None
     base = tensor._base
@@ -221,7 +221,7 @@ def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor | None:
-    """A copy, on the device. `get_scale` would wait for it."""
+    """Copy a scaler's scale on the device, where `get_scale` would wait for it."""
     return None if scaler._scale is None else scaler._scale.clone()
 
 
@@ -260,12 +260,12 @@ def has_hooks(leaf: torch.Tensor) -> bool:
 
 
 def updates_itself(leaf: torch.Tensor) -> bool:
-    """Whether it has a hook that may use or clear `.grad` during backward."""
+    """Say whether it has a hook that may use or clear `.grad` during backward."""
     return bool(leaf._post_accumulate_grad_hooks)
 
 
 def has_module_hooks(kinds: Iterable[type]) -> bool:
-    """Whether a graph with these kinds of node shows gradients to a module's backward hook."""
+    """Say whether a graph with these kinds of node shows gradients to a module's backward hook."""
     return torch.nn.modules._functions.BackwardHookFunction._backward_cls in kinds
 
 
@@ -280,7 +280,7 @@ def held_parameter(module: torch.nn.Module, name: str) -> torch.Tensor | None:
 
 
 def own_parameters(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    """Several times quicker than `named_parameters(recurse=False)`; so is `own_children`."""
+    """List a module's own parameters, several times quicker than `named_parameters` does."""
     return [(name, held) for name, held in module._parameters.items() if held is not None]
 
 
@@ -327,7 +327,7 @@ def own_children(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
 
 
 def submodules(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
-    """Like `named_modules`, which hashes modules, though some cannot be, and can be overridden."""
+    """Yield a module and all below it by path. Unlike `named_modules`, it hashes none."""
     pending, seen = [("", module)], set()
     while pending:
         path, part = pending.pop()
@@ -343,7 +343,7 @@ def all_parameters(module: torch.nn.Module) -> Iterator[torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it is an ordinary dense tensor, with a shape and a storage."""
+    """Say whether it is an ordinary dense tensor, with a shape and a storage."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout is torch.strided
@@ -352,7 +352,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
-    """Whether its class does its operations. Under `without_dispatch`, any of them can crash."""
+    """Say whether its class does its operations. Under `without_dispatch` they can crash."""
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
@@ -371,18 +371,18 @@ def is_sparse(tensor: torch.Tensor) -> bool:
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
-    """Whether it is plain, and can be read. Reading a storage that FSDP has freed would crash."""
+    """Say whether it is plain and readable. Reading a storage that FSDP has freed would crash."""
     return is_plain(tensor) and not tensor.is_meta and tensor.untyped_storage().nbytes() > 0
 
 
 def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Empty for a lazy or nested tensor, which has none."""
+    """Return a tensor's shape, which is empty for a lazy or nested one."""
     has_none = tensor.is_nested or torch.nn.parameter.is_lazy(tensor)
     return () if has_none else tuple(tensor.shape)
 
 
 def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """The plain tensors that hold the memory of a sparse tensor or a wrapper subclass."""
+    """Yield the plain tensors that hold the memory of a sparse tensor or a wrapper subclass."""
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             if isinstance(part := getattr(tensor, name), torch.Tensor):
@@ -402,7 +402,7 @@ def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:
-    """Whether a tensor belongs to `vmap` or another transform, and must not outlive it."""
+    """Say whether a tensor belongs to `vmap` or another transform, and must not outlive it."""
     functorch = torch._C._functorch
     return bool(
         functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
@@ -442,7 +442,7 @@ def lenient_weakref(before_swap: Callable[[], None]) -> SimpleNamespace:
 
 
 def has_context(index: int) -> bool:
-    """Whether a device is in use. Touching another would start it, and take its memory."""
+    """Say whether a device is in use. Touching another would start it, and take its memory."""
     check = _find("_C._cuda_hasPrimaryContext")
     return check is None or not torch.cuda.is_initialized() or bool(check(index))
 
@@ -490,7 +490,7 @@ is_compiling: Callable[[], bool] = torch.compiler.is_compiling
 
 
 def is_tracing() -> bool:
-    """Whether a compiler is running the code on stand-ins for tensors."""
+    """Say whether a compiler is running the code on stand-ins for tensors."""
     if is_compiling():
         return True
     if not torch._C._len_torch_dispatch_stack():
@@ -506,7 +506,7 @@ is_jit_tracing: Callable[[], bool] = _find("_C._is_tracing") or bool
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """Inside `jit.trace`, a context whose operations stay out of the user's trace."""
+    """Keep our own operations out of the user's `jit.trace`."""
     state = _find("_C._get_tracing_state")()
     _find("_C._set_tracing_state")(None)
     try:
@@ -526,7 +526,7 @@ COMPILE_BACKENDS: list[Target] = [
 
 
 def compiles_backward() -> bool:
-    """Whether compiled autograd is on, which would trace any hook into its graph."""
+    """Say whether compiled autograd is on, which would trace any hook into its graph."""
     state = sys.modules.get("torch._dynamo.compiled_autograd")
     return bool(getattr(state, "compiled_autograd_enabled", False))
 
@@ -546,7 +546,7 @@ def is_compiled(module: torch.nn.Module) -> bool:
 
 
 def is_compiler_output(module: torch.nn.Module) -> bool:
-    """Whether it is a graph that torch.compile runs, rather than one of the user's modules."""
+    """Say whether it is a graph that torch.compile runs, rather than one of the user's modules."""
     return type(module).__name__ in ("GraphModule", "<lambda>") and not (
         module._modules or module._parameters
     )
@@ -580,7 +580,7 @@ _this_thread = threading.local()
 
 @contextmanager
 def unprofiled() -> Iterator[None]:
-    """A context whose operations no profiler records, though its allocations still are."""
+    """Keep our own operations from the profiler, which still records their allocations."""
     if not profiler_is_on() or getattr(_this_thread, "is_unprofiled", False):
         yield
         return
@@ -605,12 +605,12 @@ def hide_log_warnings() -> Callable[[], None]:
 
 
 def profiler_events(profile: Any) -> list[Any]:
-    """The roots of a finished profile's raw event tree, which is far cheaper than `events()`."""
+    """Return the roots of a finished profile's raw event tree, far cheaper than `events()`."""
     return list(profile.kineto_results.experimental_event_tree())
 
 
 def flat_profiler_events(profile: Any) -> list[Any]:
-    """The same events as a list. Only these have kernels, and the values of list arguments."""
+    """List a finished profile's events. Only these have kernels, and lists as arguments."""
     return list(profile.kineto_results.events())
 
 
@@ -639,7 +639,7 @@ _ALLOCATOR_EVENTS = ("[memory]", "[OutOfMemory]")
 
 
 def host_allocations(profile: Any) -> Iterator[Allocation]:
-    """From the event tree, which is cheap, but lacks a device's events outside any operation."""
+    """Read allocations from the event tree, which lacks a device's outside any operation."""
     pending = profiler_events(profile)
     while pending:
         event = pending.pop()
@@ -653,7 +653,7 @@ def host_allocations(profile: Any) -> Iterator[Allocation]:
 
 
 def all_allocations(profile: Any) -> Iterator[Allocation]:
-    """From the trace, the only other place that has addresses."""
+    """Read allocations from the trace, which is slow, but has those of devices too."""
     results = profile.kineto_results
     read = _listed_activities if hasattr(results, "trace_activities") else _saved_activities
     for nanoseconds, fields in read(results):
@@ -681,5 +681,5 @@ _top_saved_tensor_hooks = _find("_C._autograd._top_saved_tensors_default_hooks")
 
 
 def saves_through_hooks() -> bool:
-    """Whether this thread is inside `saved_tensors_hooks`, as it is in a checkpoint."""
+    """Say whether this thread is inside `saved_tensors_hooks`, as it is in a checkpoint."""
     return _top_saved_tensor_hooks is not None and _top_saved_tensor_hooks(True) is not None

@@ -37,6 +37,8 @@ def fact_classes() -> list[type[Fact]]:
 
 
 class Facts(tuple[Fact, ...]):
+    """A recording's facts. `facts.of(Cut)` lists those of one class."""
+
     def of(self, kind: type[F]) -> list[F]:
         return [fact for fact in self if isinstance(fact, kind)]
 

@@ -2,7 +2,6 @@
 
 import ast
 import dis
-import linecache
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from typing import Any
 from torch import nn, optim
 
 from graphscope._capture.graph.source_lines import local_variable
+from graphscope._capture.syntax import syntax_of
 from graphscope._capture.torch_private import all_parameters, submodules
 from graphscope._data.location import library_path
 
@@ -126,10 +126,9 @@ def _items(holders: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 def _names_in_loop(frame: FrameType) -> set[str]:
     """Return the names in the body of the innermost loop around a frame's current line."""
     names: set[str] = set()
-    with suppress(SyntaxError, ValueError):
-        for loop in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
-            is_loop = isinstance(loop, ast.For | ast.While)
-            if is_loop and loop.lineno < frame.f_lineno <= loop.end_lineno:  # type: ignore[attr-defined]
-                nodes = (node for statement in loop.body for node in ast.walk(statement))  # type: ignore[attr-defined]
-                names = {getattr(node, "id", getattr(node, "attr", "")) for node in nodes}
+    for loop in ast.walk(syntax_of(frame.f_code.co_filename)):
+        is_loop = isinstance(loop, ast.For | ast.While)
+        if is_loop and loop.lineno < frame.f_lineno <= loop.end_lineno:  # type: ignore[attr-defined]
+            nodes = (node for statement in loop.body for node in ast.walk(statement))  # type: ignore[attr-defined]
+            names = {getattr(node, "id", getattr(node, "attr", "")) for node in nodes}
     return names

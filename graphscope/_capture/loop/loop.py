@@ -29,6 +29,8 @@ class Loop:
         self.has_optimizer = False
         self.has_trained = False
         """Whether there has been a backward pass or an update."""
+        self.after_evaluation: Callable[[], None] = lambda: None
+        """Called as each evaluation ends."""
         self._send = send
         self._seen: set[Hashable] = set()
         """The backward calls and optimizers of the current iteration."""
@@ -233,7 +235,7 @@ class Loop:
                 self._eval_since = ended
             self.progress.phase = "other"
             self.timeline.enter("other", ended)
-            self._send(Probe.evaluation_ended)
+            self.after_evaluation()
 
     # Phases
 

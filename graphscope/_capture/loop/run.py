@@ -43,6 +43,7 @@ class Run:
         reads_tensors = options.gradients or options.memory or options.ops
         self.progress, self.timeline = Progress(), Timeline(drag=0 if reads_tensors else DRAG)
         self.loop = Loop(self.progress, self.timeline, self._send)
+        self.loop.after_evaluation = self._end_rest
         self.loaders = Loaders(self.loop, self._send)
         self.depths = Depths(options, self.progress, self.timeline, changed)
         self.resting = Resting()
@@ -142,8 +143,6 @@ class Run:
             self._changed()
 
     def _send(self, event: Callable[..., None], *args: object) -> None:
-        if event is Probe.evaluation_ended:
-            self._end_rest()
         if self._probes.handlers[event]:
             # Hiding from a profiler is slow, so it is done only while one runs.
             unseen = (

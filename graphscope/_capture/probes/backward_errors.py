@@ -33,6 +33,8 @@ _MODIFIED = re.compile(
 
 
 class _Write(NamedTuple):
+    """One call that changed a storage in place."""
+
     version: int
     """The tensor's version once it was written."""
     function: Function
@@ -40,6 +42,8 @@ class _Write(NamedTuple):
 
 
 class BackwardErrors(Reducer):
+    """Notes a `Failure` for each pass that raises, from the recent writes and freed graphs."""
+
     gives = "explanations of autograd's errors"
     needs = (ProvenanceTracker,)
 

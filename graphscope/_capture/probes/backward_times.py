@@ -54,6 +54,8 @@ class Lanes(list[Lane]):
 
 
 class HostTimer:
+    """Reads the host's clock as each node starts."""
+
     def __init__(self) -> None:
         self._log: list[Any] = []
 
@@ -161,6 +163,8 @@ Timer = HostTimer | DeviceTimer
 
 
 class BackwardTimes(Probe):
+    """Fills the nodes' `seconds` and `started`, and the step's `backward_seconds`."""
+
     gives = "backward times"
     stage = Stage.TIMING
 
@@ -195,7 +199,7 @@ class BackwardTimes(Probe):
         self._timers.clear()
 
     def describe(self, step: Step, draft: StepDraft, device_is_done: bool) -> Step:
-        return with_times(step, draft, device_is_done)
+        return _with_times(step, draft, device_is_done)
 
 
 def failed_at(run: Pass) -> int | None:
@@ -215,7 +219,8 @@ def timer_for(tensors: list[torch.Tensor], marks: Marks, *, several: bool = Fals
     return DeviceTimer(marks, streams[0], several=several or len(streams) > 1)
 
 
-def with_times(step: Step, draft: StepDraft, device_is_done: bool) -> Step:
+def _with_times(step: Step, draft: StepDraft, device_is_done: bool) -> Step:
+    """Add each node's time and the total to a step, from the lanes of its passes."""
     if not (lanes := draft.of(Lanes)):
         return step
     owners = np.concatenate([lane.owners[:-1] for lane in lanes])

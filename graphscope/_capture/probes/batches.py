@@ -34,6 +34,8 @@ _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomS
 
 
 class BatchLog(Probe):
+    """Keeps a `Batches` for each of the first epochs of each loader."""
+
     gives = "the fingerprints of batches"
 
     def __init__(self, context: Context) -> None:

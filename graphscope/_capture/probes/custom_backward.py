@@ -5,7 +5,6 @@ saved tensors to it was seen.
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
@@ -14,14 +13,15 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from graphscope._capture import torch_private
-from graphscope._capture.events import Call, Context, Gradients, Pass, Probe
+from graphscope._capture.events import Call, Context, Gradients, Pass
 from graphscope._capture.graph.saved_tensors import saved_values
 from graphscope._capture.graph.walk import unobserved
+from graphscope._capture.log import Reducer
 from graphscope._capture.provenance import op_tables
 from graphscope._capture.tensors import ByStorage, storage_of
 from graphscope._capture.torch_functions import functions, tensors_in
 from graphscope._capture.torch_private import never_compiled
-from graphscope._data.facts import Fact, IgnoredGradient
+from graphscope._data.facts import IgnoredGradient
 from graphscope._data.location import Location
 from graphscope._data.ops import OPAQUE
 from graphscope._data.options import Options
@@ -48,7 +48,9 @@ class _Running:
     """Values left torch, so what comes back may depend on anything."""
 
 
-class CustomBackward(Probe):
+class CustomBackward(Reducer):
+    """Follows the calls inside the first few runs of each hand-written backward."""
+
     gives = "findings about custom backward functions"
 
     def __init__(self, context: Context) -> None:
@@ -56,7 +58,6 @@ class CustomBackward(Probe):
         self._runs: Counter[str] = Counter()
         self._running: dict[int, _Running] = {}
         """By thread."""
-        self._found: dict[str, IgnoredGradient] = {}
 
     @staticmethod
     def is_wanted(options: Options) -> bool:
@@ -99,9 +100,6 @@ class CustomBackward(Probe):
     def after_pass(self, run: Pass) -> None:
         self._running.clear()
 
-    def facts(self) -> Iterable[Fact]:
-        return self._found.values()
-
     @never_compiled
     def _before(self, run: Pass, position: int, received: Gradients) -> None:
         with self.context.guard(self), unobserved():
@@ -130,10 +128,8 @@ class CustomBackward(Probe):
                 # NumPy can be given the incoming gradient only by a call.
                 is_array = not (running.was_used or result.untyped_storage().resizable())
                 if is_sure and (is_array or result in running.unrelated):
-                    graph, row = run.draft.graph, int(run.rows[position])
-                    fact = IgnoredGradient(run.draft.index, row, line)
-                    self._found.setdefault(graph.ops[row], fact)
-                    self.context.keep_step(self._found[graph.ops[row]].step)
+                    step, row = run.draft.index, int(run.rows[position])
+                    self.note(run.draft.graph.ops[row], IgnoredGradient(step, row, line), step)
 
 
 def _is_hand_written(kind: type) -> bool:

@@ -11,6 +11,8 @@ from graphscope._data.step import Step
 
 
 class Flow(Probe):
+    """Adds each finished step to the `FlowSums` of the run."""
+
     gives = "the gradient flow of steps that were not kept"
 
     def __init__(self, context: Context) -> None:

@@ -29,6 +29,8 @@ _Span = tuple[Mark, Mark]
 
 @dataclass
 class _Times:
+    """The forward times of one step, while they are collected."""
+
     calls: Counter[ModuleName] = field(default_factory=Counter)
     host_seconds: defaultdict[ModuleName, float] = field(default_factory=lambda: defaultdict(float))
     module_spans: list[tuple[ModuleName, _Span]] = field(default_factory=list)
@@ -42,6 +44,8 @@ class _Times:
 
 
 class ForwardTimes(Probe):
+    """Fills `Step.module_calls`, and on a device `Step.forward_seconds`."""
+
     gives = "forward times"
     stage = Stage.TIMING
 

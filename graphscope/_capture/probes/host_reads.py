@@ -23,6 +23,8 @@ class _Reads(Counter[tuple[str, Location | None, bool]]):
 
 
 class HostReads(Probe):
+    """Fills `Step.host_reads`. Unlike the log of calls, it counts every call of every step."""
+
     gives = "the calls that wait for a device"
     functions = MAY_WAIT
     sees_data = True

@@ -36,6 +36,8 @@ class _End(NamedTuple):
 
 
 class _Gap(NamedTuple):
+    """The stretch from the end of one step's work to the start of the next one's."""
+
     end: _End
     start: Mark
     own_seconds: float
@@ -45,6 +47,8 @@ class _Gap(NamedTuple):
 
 
 class IdleDevice(Probe):
+    """Measures how long the device waits between steps, for `Recording.time`."""
+
     gives = "the device's idle time"
 
     def __init__(self, context: Context) -> None:

@@ -29,7 +29,7 @@ class Literals(NamedTuple):
 
 
 def split_inputs(op: str, inputs: list[Any], literals: Literals) -> tuple[list[Any], list[str]]:
-    """The tensors among an event's inputs, and its other arguments as text."""
+    """Return the tensors among an event's inputs, and its other arguments as text."""
     tensors, scalars, numbers = [], [], list(literals.numbers)
     for position, value in enumerate(inputs):
         for item in filter(_is_tensor, value if isinstance(value, list) else (value,)):
@@ -45,16 +45,16 @@ def split_inputs(op: str, inputs: list[Any], literals: Literals) -> tuple[list[A
 
 
 def with_lists(inputs: list[Any], values: Sequence[Any]) -> list[Any]:
-    """The event tree leaves out lists of numbers, which the flat events have among `values`."""
+    """Put back the lists of numbers that the event tree lacks, from the flat `values`."""
     if len(values) != len(inputs):
         return inputs
     return [value if _is_numbers(value) else own for own, value in zip(inputs, values, strict=True)]
 
 
 def own_inputs(op: str, stack: list[Any]) -> list[Any]:
-    """Inside TorchScript the profiler lists the interpreter's whole stack.
+    """Return an operation's own inputs, where the profiler lists TorchScript's whole stack.
 
-    This is its top, as far down as the longest signature that fits it.
+    They are its top, as far down as the longest signature that fits.
     """
     for tensors in _signatures(op):
         top = stack[len(stack) - len(tensors) :]
@@ -77,7 +77,7 @@ def _fits(value: object, is_tensor: bool | None) -> bool:
 
 @cache
 def _signatures(op: str) -> list[list[bool | None]]:
-    """For each overload, whether each argument is a tensor; None where it may be."""
+    """Say for each overload whether each argument is a tensor, with None where it may be."""
     kinds = {"Tensor": True, "Optional[Tensor]": None}
     signatures = [
         [kinds.get(str(argument.type), False) for argument in schema.arguments]
@@ -99,7 +99,7 @@ def _shape_slots(op: str) -> set[int]:
 
 @cache
 def _default_words(op: str) -> set[str | None]:
-    """The default of each of its string arguments; None for one that has none."""
+    """Return the defaults of its string arguments, with None for one that has none."""
     return {
         argument.default_value
         for schema in torch_private.schemas(op)

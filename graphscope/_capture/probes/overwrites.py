@@ -18,7 +18,7 @@ from graphscope._capture.graph.saved_tensors import saved_values
 from graphscope._capture.graph.walk import nodes_behind
 from graphscope._capture.log import Numbers, Reducer
 from graphscope._capture.probes.checksums import MOST_CHECKSUMS, differ, is_audited
-from graphscope._capture.provenance.op_tables import SET_DATA
+from graphscope._capture.provenance.op_tables import SET_DATA, changed
 from graphscope._capture.sums import checksum, has_values
 from graphscope._capture.tensors import ByStorage, storage_of
 from graphscope._capture.torch_functions import functions
@@ -60,6 +60,8 @@ class _Summed(NamedTuple):
 
 
 class Overwrites(Reducer):
+    """Notes an `Overwrite` for each saved tensor whose checksum has changed by backward."""
+
     gives = "findings about saved tensors that changed unseen"
 
     def __init__(self, context: Context) -> None:
@@ -84,7 +86,7 @@ class Overwrites(Reducer):
             known = self._aliases.get(tensor)
             if known is None or (is_numpy and known.written < 0):
                 self._aliases[tensor] = _Alias(call.location, is_numpy)
-        for tensor in call.inputs[:1] if call.function == SET_DATA else call.written:
+        for tensor in changed(call):
             if tensor in self._aliases:
                 self._last_write = _Alias(call.location, False, call.first_number)
                 self._aliases[tensor] = self._last_write
@@ -108,7 +110,7 @@ class Overwrites(Reducer):
                 self._owed = _OWED_STEPS
 
     def after_pass(self, run: Pass) -> None:
-        """A change that autograd has objected to is no longer unnoticed."""
+        """Compare the checksums, unless autograd has objected to the change itself."""
         if self._suspects and not run.outer:
             suspects, self._suspects = self._suspects, []
             if not run.draft.error:

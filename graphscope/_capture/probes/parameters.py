@@ -85,7 +85,7 @@ class ParameterStates(Probe):
         if not measured.before:  # Now, since a hook may update weights during the pass.
             for key, weight in self._alive().items():
                 may_change = weight.requires_grad or gradient_of(weight) is not None
-                if may_change and (values := values_of(weight)) is not None:
+                if may_change and (values := _values_of(weight)) is not None:
                     with torch_private.without_dispatch():
                         kept = sample(values).clone()
                     measured.before[key] = kept, math.sqrt(values.numel() / kept.numel())
@@ -97,7 +97,7 @@ class ParameterStates(Probe):
         if self._curves.scale is not None:
             measured.numbers.add(("scale", 0, 1), self._curves.scale)
         for key, weight in self._alive().items():
-            if key in measured.reached and (values := values_of(gradient_of(weight))) is not None:
+            if key in measured.reached and (values := _values_of(gradient_of(weight))) is not None:
                 # A sparse gradient leaves out the rows that are zero.
                 stored = values.numel() / weight.numel() if weight.grad.is_sparse else 1  # type: ignore[union-attr]
                 with torch.no_grad(), torch_private.without_dispatch():
@@ -117,7 +117,7 @@ class ParameterStates(Probe):
         if not before or is_capturing():
             return
         for key, weight in self._alive().items():
-            if key in before and (values := values_of(weight)) is not None:
+            if key in before and (values := _values_of(weight)) is not None:
                 with torch_private.without_dispatch():
                     (old, factor), new = before[key], sample(values)
                     if (old.shape, old.device) == (new.shape, new.device):
@@ -210,7 +210,7 @@ def _columns(measured: _Measured, step: Step) -> ParameterColumns:
         )
 
 
-def values_of(tensor: Tensor | None) -> Tensor | None:
+def _values_of(tensor: Tensor | None) -> Tensor | None:
     """Return the real, dense tensor that holds its values, if there is one."""
     if tensor is None or torch.nn.parameter.is_lazy(tensor):
         return None

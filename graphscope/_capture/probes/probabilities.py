@@ -25,6 +25,8 @@ _MOST_LOSSES, _MOST_SIGMOIDS, _MOST_COMPARED = 8, 16, 2**24
 
 
 class SigmoidResults(Reducer):
+    """Notes `Probabilities` where a sample of a loss's scores lies among a sigmoid's results."""
+
     gives = "findings about probabilities that are taken for logits"
 
     def before_pass(self, run: Pass) -> None:

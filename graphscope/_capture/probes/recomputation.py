@@ -38,6 +38,8 @@ class _Result(NamedTuple):
 
 
 class Recomputation(Reducer):
+    """Takes checksums of the calls in checkpoints, in forward and again in backward."""
+
     gives = "findings about recomputation"
 
     def __init__(self, context: Context) -> None:

@@ -14,11 +14,10 @@ from graphscope._capture.devices import is_capturing
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.node_facts import dtype_name
 from graphscope._capture.log import Numbers, Reducer
-from graphscope._capture.probes.parameters import values_of
 from graphscope._capture.provenance.op_tables import SET_DATA
-from graphscope._capture.provenance.optimizers import held_by
+from graphscope._capture.provenance.optimizers import groups_of, held_by
 from graphscope._capture.step_draft import StepDraft
-from graphscope._capture.sums import norm, sample
+from graphscope._capture.sums import has_values, norm, sample
 from graphscope._capture.torch_functions import functions
 from graphscope._capture.torch_private import TensorRef
 from graphscope._capture.updates.gradients import Gradients
@@ -117,7 +116,7 @@ class RoundedUpdates(Reducer):
 
     def after_update(self, optimizer: Optimizer) -> None:
         history = self._optimizers.history(optimizer)
-        rate = max((rate_of(g) or 0 for g in vars(optimizer).get("param_groups", ())), default=0)
+        rate = max((rate_of(g) or 0 for g in groups_of(optimizer)), default=0)
         self._slow &= ~history.parameters
         self._slow |= history.parameters if 0 < rate < _TINY_RATE else 0
         is_direct = history.is_standard or not vars(optimizer).get("state", True)
@@ -174,7 +173,7 @@ class RoundedUpdates(Reducer):
 
 def _count_moved(leaf: Tensor, before: _Before) -> Tensor | None:
     """Return how many sampled elements had a gradient, how many of them moved, and its norm."""
-    if values_of(leaf) is not leaf:
+    if not has_values(leaf):
         return None
     with torch.no_grad(), torch_private.without_dispatch():
         old, new = before.weights, sample(leaf)
@@ -186,5 +185,4 @@ def _count_moved(leaf: Tensor, before: _Before) -> Tensor | None:
 
 def _are_alike(leaf: Tensor, gradient: Tensor) -> bool:
     """Say whether samples of the two come from the same elements."""
-    is_dense = values_of(leaf) is leaf and values_of(gradient) is gradient
-    return is_dense and leaf.stride() == gradient.stride()
+    return has_values(leaf) and has_values(gradient) and leaf.stride() == gradient.stride()

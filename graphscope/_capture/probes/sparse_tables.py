@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 
-from graphscope._capture.events import Context, Pass, Probe
-from graphscope._capture.graph.names import ParameterName
+from graphscope._capture.events import Pass
+from graphscope._capture.log import Reducer
 from graphscope._capture.torch_private import SAVED
 from graphscope._data.facts import Fact, SparseTable
 
 
-class SparseTables(Probe):
-    gives = "which embeddings are sparse"
+class SparseTables(Reducer):
+    """Keeps a `SparseTable` for each parameter that a sparse embedding reads."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._found: dict[object, ParameterName | None] = {}
+    gives = "which embeddings are sparse"
 
     def before_pass(self, run: Pass) -> None:
         edges = run.graph.edges
@@ -21,7 +19,7 @@ class SparseTables(Probe):
             if getattr(node, f"{SAVED}sparse", False):
                 table = edges.source[edges.target.searchsorted(position)]
                 name = run.draft.graph.parameters.get(int(run.rows[table]))
-                self._found[name and name[:2]] = name
+                self.found[name and name[:2]] = name
 
     def facts(self) -> Iterator[Fact]:
-        return (SparseTable(name and name.path) for name in self._found.values())
+        return (SparseTable(name and name.path) for name in self.found.values())

@@ -37,6 +37,8 @@ _Place = tuple[int, int]
 
 
 class _Term(NamedTuple):
+    """One summand of the loss."""
+
     edge: int
     """The edge by which it enters the sum."""
     node: int
@@ -64,6 +66,8 @@ class _Plan:
 
 @dataclass
 class _Passes:
+    """The plans of one step's passes."""
+
     running: _Plan | None = None
     done: list[_Plan] = field(default_factory=list)
 

@@ -22,6 +22,8 @@ _OLD_STEPS = 2
 
 
 class LoneViews(Reducer):
+    """Follows a few slices from each line, and counts who else holds their storage."""
+
     gives = "findings about slices that hold memory"
     functions = functions_having("indexes", "aliases")
     sees_data = True

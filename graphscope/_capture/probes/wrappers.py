@@ -31,6 +31,8 @@ class _Watched:
 
 
 class Wrappers(Probe):
+    """Keeps a `Wrapper` for each `DistributedDataParallel`, as it was at the latest step."""
+
     gives = "the state of DistributedDataParallel"
 
     def __init__(self, context: Context) -> None:

@@ -119,7 +119,7 @@ class CutLog:
             self._scalars.clear()
 
     def saw_update(self, leaves: int, reached: int) -> None:
-        """An optimizer that holds `leaves` has stepped, and passes had `reached` some of them."""
+        """Note the step of an optimizer that holds `leaves`, of which passes `reached` some."""
         for position in bits(self._since_update):
             behind = self._cuts[position].parameters & leaves
             self._harmless[position] = self._harmless.get(position, 0) | behind & reached

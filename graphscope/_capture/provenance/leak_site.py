@@ -30,6 +30,8 @@ _LONGEST, _AT_EACH_END, _MOST_OBJECTS, _MOST_LINES = 100_000, 16, 512, 20_000
 
 
 class LeakSite:
+    """Traces the user's lines, and leaves the one that stores history in `found`."""
+
     def __init__(self, known: Provenances, lines: SourceLines, age: str = "step") -> None:
         """`age` is the attribute of a tensor's provenance that tells older ones from newer."""
         self._age = attrgetter(age)
@@ -65,7 +67,7 @@ class LeakSite:
             frame = frame.f_back
 
     def _is_traceable(self, frame: FrameType) -> bool:
-        """The copy of a suspended frame's variables would be out of reach for `stop`."""
+        """Say whether it is the user's, and no generator, whose variables `stop` could not free."""
         return self._lines.is_users(frame) and not frame.f_code.co_flags & _SUSPENDING
 
     @never_compiled
@@ -131,7 +133,7 @@ def _names_by_line(code: CodeType) -> dict[int | None, set[str]]:
 
 
 def _tensors_inside(container: object) -> Iterator[Tensor]:
-    """Among its first and last items, and in whatever those hold."""
+    """Yield the tensors among a container's first and last items, and in whatever those hold."""
     pending = deque([container])
     for _ in range(_MOST_OBJECTS):
         if not pending:

@@ -1,5 +1,7 @@
 """The torch functions that do something unusual with their inputs' values or history."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,3 +31,8 @@ def lenders(call: Call) -> list[Tensor]:
     if call.function in TEMPLATES:
         return call.inputs[1:]
     return call.inputs[:1] if call.function in CONVERSIONS else call.inputs
+
+
+def changed(call: Call) -> Sequence[Tensor]:
+    """Return the inputs that a call gave other values: in place, or by assigning their `.data`."""
+    return call.inputs[:1] if call.function == SET_DATA else call.written

@@ -4,7 +4,6 @@ import ast
 import difflib
 import linecache
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from graphscope._capture.events import Call, Context, Pass, Probe
 from graphscope._capture.graph.names import ModuleName, ParameterName
+from graphscope._capture.syntax import syntax_of
 from graphscope._capture.torch_functions import functions
 from graphscope._capture.torch_private import is_plain
 from graphscope._capture.updates.gradients import Gradients
@@ -31,6 +31,8 @@ _Flag = tuple[str, str | None]
 
 
 class Freezing(Probe):
+    """Logs changes of `requires_grad`, attributes that resemble it, masks and pruning."""
+
     gives = "findings about frozen weights"
     needs = (Log, Gradients)
     is_wanted = staticmethod(Gradients.is_wanted)
@@ -88,9 +90,8 @@ class Freezing(Probe):
         """Find the lines that set a flag in the source, as setting an attribute leaves no trace."""
         found = []
         for file in [file for file in self.context.lines.sources if not library_path(file)]:
-            text = linecache.getlines(file)
-            for line, owner in _assignments(text, attribute):
-                place = Location(file, line, text[line - 1].strip())
+            for line, owner in _assignments(file, attribute):
+                place = Location(file, line, linecache.getline(file, line).strip())
                 if place not in self._real_freezes:
                     found.append((owner != part, owner in ("weight", "bias"), place))
         best = min((rank for *rank, _ in found), default=None)
@@ -141,15 +142,14 @@ def _resembles_flag(name: str) -> bool:
     return name == "trainable" or (is_close and not name.startswith("_"))
 
 
-def _assignments(text: list[str], attribute: str) -> Iterator[tuple[int, str]]:
+def _assignments(file: str, attribute: str) -> Iterator[tuple[int, str]]:
     """Yield the lines that may set it to False, each with the last name before it."""
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse("".join(text))):
-            for target in node.targets if isinstance(node, ast.Assign) else ():
-                if isinstance(target, ast.Attribute) and target.attr == attribute:
-                    value = getattr(node.value, "value", None)  # type: ignore[attr-defined]
-                    owner = ast.unparse(target.value).replace("[", ".").rpartition(".")[2]
-                    # A module may keep a setting of this name for its own use.
-                    is_own = owner == "self" and (value is not False or attribute == "trainable")
-                    if value is not True and not is_own:
-                        yield target.lineno, owner.strip("]'\"")
+    for node in ast.walk(syntax_of(file)):
+        for target in node.targets if isinstance(node, ast.Assign) else ():
+            if isinstance(target, ast.Attribute) and target.attr == attribute:
+                value = getattr(node.value, "value", None)  # type: ignore[attr-defined]
+                owner = ast.unparse(target.value).replace("[", ".").rpartition(".")[2]
+                # A module may keep a setting of this name for its own use.
+                is_own = owner == "self" and (value is not False or attribute == "trainable")
+                if value is not True and not is_own:
+                    yield target.lineno, owner.strip("]'\"")

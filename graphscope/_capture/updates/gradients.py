@@ -249,7 +249,7 @@ class Gradients(Probe):
         if function in _ALIASES and owners and call.outputs:
             self._derive(call.outputs[0], owners[0], is_direct=True)
             return
-        written = call.inputs[:1] if function == op_tables.SET_DATA else call.written
+        written = op_tables.changed(call)
         if function in _UNSCALE or function in _EXPORTS:
             written = call.inputs
         if edited := [owner for tensor in written if (owner := self.owner(tensor))]:
@@ -313,8 +313,7 @@ class Gradients(Probe):
 
     def _note_writes(self, call: Call, traits: tuple[Trait, ...]) -> bool:
         """Log the weights that a call changed, and return whether there were any."""
-        written = call.inputs[:1] if call.function == op_tables.SET_DATA else call.written
-        mask = self._log.mask(written)
+        mask = self._log.mask(op_tables.changed(call))
         if self._log.has_trained and not self._optimizers.running:
             by_own = 0 if self._in_pass or not traits else mask & self._read
             self._log.add("written", by_own, call.location, traits=traits)

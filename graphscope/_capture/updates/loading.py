@@ -18,6 +18,8 @@ _NO_READS = {*op_tables.ALIASES, *functions("requires_grad_"), Tensor.requires_g
 
 
 class Loading(Probe):
+    """Logs `load_state_dict` and copies into weights, and the first call on each after that."""
+
     gives = "findings about loaded weights"
     needs = (Log,)
 

@@ -3,14 +3,14 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from graphscope._capture import torch_private
-from graphscope._capture.devices import Readout
-from graphscope._capture.events import Call, Context, Pass, Probe
-from graphscope._capture.step_draft import StepDraft
+from graphscope._capture.events import Call, Context, Pass
+from graphscope._capture.log import Numbers, Reducer
 from graphscope._capture.tensors import Records
 from graphscope._capture.torch_private import SAVED, AutogradNode, TensorRef
 from graphscope._capture.updates.evaluations import Evaluations
@@ -20,7 +20,6 @@ from graphscope._capture.updates.pending import PendingGraphs
 from graphscope._capture.updates.variables import fate_of
 from graphscope._data.facts import Fact
 from graphscope._data.location import Location
-from graphscope._data.step import Step
 from graphscope._data.training import Losses, Mask
 
 _MOST_LINES = 256
@@ -33,15 +32,19 @@ _MOST_NODES, _LAST_LEAVES = 32, 4
 
 _Slice = tuple[int, int, int]
 """The start and end of a part of an axis, and the length of that axis."""
+_Rows = tuple[int, _Slice]
+"""The bit of a parameter, and a slice of its first axis."""
 
 
 @dataclass(eq=False)
 class _Line:
+    """What is known of one line that makes losses."""
+
     losses: Losses
     slices: set[_Slice] = field(default_factory=set)
     """The parts of larger tensors that its dropped losses were computed from."""
-    is_idle: dict[tuple[int, _Slice], bool] = field(default_factory=dict)
-    """By parameter and slice, whether only those rows have lacked a gradient in every pass."""
+    is_idle: dict[_Rows, bool] = field(default_factory=dict)
+    """Whether only those rows have lacked a gradient in every pass."""
 
 
 class _Loss(TensorRef):
@@ -52,11 +55,7 @@ class _Loss(TensorRef):
     is_read = False
 
 
-class _Rows(Readout[tuple[_Line, int, _Slice]]):
-    """For each slice of a gradient, whether it is all zero while the rest is not."""
-
-
-class DroppedLosses(Probe):
+class DroppedLosses(Reducer):
     """Keeps a `Losses` for each line, and measures the rows that only dropped losses feed."""
 
     gives = "findings about losses that train nothing"
@@ -98,12 +97,10 @@ class DroppedLosses(Probe):
         self._dropped.clear()
 
     def after_pass(self, run: Pass) -> None:
-        lines = [line for line in self._lines.values() if line.slices]
-        if lines and run.trains and self.context.options.gradients and not run.is_captured:
-            rows = run.draft.of(_Rows)
-            for line in lines:
-                self._measure_rows(line, list(run.leaves.values()), rows)
-            rows.send(run.draft.marks)
+        if run.trains and self.context.options.gradients and not run.is_captured:
+            for line in self._lines.values():
+                if line.slices and (rows := dict(self._idle_rows(line, run.leaves.values()))):
+                    self.read_later(run.draft, rows.values(), partial(_note_idle, line, rows))
 
     def step_ended(self, index: int) -> None:
         if not self._log.is_watching:
@@ -113,16 +110,6 @@ class DroppedLosses(Probe):
         self._count_dropped()
         self._graphs.clear()
         self._unread.clear()
-
-    def step_finished(self, step: Step, draft: StepDraft) -> None:
-        rows, measured = draft.kept.pop(_Rows, None), set()
-        for keys, values in rows.read() if rows and draft.marks.reached else ():
-            for (line, bit, part), is_idle in zip(keys, values, strict=True):
-                line.is_idle[bit, part] = line.is_idle.get((bit, part), True) and bool(is_idle)
-                measured.add(line)
-        for line in measured:
-            line.losses.idle_passes += 1
-            line.losses.idle_rows = Mask(sum({bit for (bit, _), i in line.is_idle.items() if i}))
 
     def finish(self) -> None:
         self.calls_unseen()
@@ -167,7 +154,8 @@ class DroppedLosses(Probe):
             losses.unread += not loss.is_read
             losses.parameters = Mask(losses.parameters | loss.parameters)
 
-    def _measure_rows(self, line: _Line, leaves: list[Tensor], rows: _Rows) -> None:
+    def _idle_rows(self, line: _Line, leaves: Iterable[Tensor]) -> Iterator[tuple[_Rows, Tensor]]:
+        """Yield, for each slice of a gradient, whether it is all zero while the rest is not."""
         sources = [leaf for leaf in leaves if self._log.bit(leaf) & line.losses.parameters]
         for leaf in sources[-_LAST_LEAVES:]:
             if (gradient := leaf.grad) is None or not torch_private.has_memory(gradient):
@@ -177,7 +165,14 @@ class DroppedLosses(Probe):
                     with torch.no_grad(), torch_private.without_dispatch():
                         part = gradient.unflatten(0, (-1, length))[:, start:end]
                         is_idle = gradient.any() & ~part.any()
-                    rows.add((line, self._log.bit(leaf), (start, end, length)), is_idle)
+                    yield (self._log.bit(leaf), (start, end, length)), is_idle
+
+
+def _note_idle(line: _Line, measured: dict[_Rows, Tensor], numbers: Numbers) -> None:
+    for rows, is_idle in measured.items():
+        line.is_idle[rows] = line.is_idle.get(rows, True) and bool(numbers(is_idle))
+    line.losses.idle_passes += 1
+    line.losses.idle_rows = Mask(sum({bit for (bit, _), idle in line.is_idle.items() if idle}))
 
 
 def _slices(root: AutogradNode) -> Iterator[_Slice]:

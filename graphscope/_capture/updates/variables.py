@@ -3,9 +3,9 @@
 import ast
 import linecache
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+from graphscope._capture.syntax import syntax_of
 from graphscope._data.location import Location
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
@@ -70,20 +70,12 @@ def _fate_of_variable(
 
 def _statement_at(location: Location) -> tuple[ast.stmt, ast.AST] | None:
     """Return the simple statement on a line, and the function or module that it is in."""
-    tree = _parsed("".join(linecache.getlines(location.file)))
+    tree = syntax_of(location.file)
     around = [node for node in ast.walk(tree) if node is tree or _holds(node, location.line)]
     statement = next((node for node in reversed(around) if isinstance(node, ast.stmt)), None)
     if statement is None or hasattr(statement, "body"):
         return None
     return statement, next(node for node in reversed(around) if isinstance(node, _SCOPES))
-
-
-@lru_cache(maxsize=8)
-def _parsed(text: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
 
 
 def _holds(node: ast.AST, line: int) -> bool:

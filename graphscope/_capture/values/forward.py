@@ -19,7 +19,7 @@ from graphscope._capture.events import Call, Context, ModuleCall, Probe
 from graphscope._capture.graph.names import ModuleName
 from graphscope._capture.graph.walk import unobserved
 from graphscope._capture.progress import Batch, Epoch
-from graphscope._capture.provenance.op_tables import SET_DATA, lenders
+from graphscope._capture.provenance.op_tables import SET_DATA, changed, lenders
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import Sums, free_tables, holds_same_elements, sums_of
 from graphscope._capture.tensors import ByStorage, ByTensor, Records
@@ -240,7 +240,7 @@ class ForwardValues(Probe):
                 outputs = [t for t in outputs if not self._add_region_output(t, None)]
                 entry.inputs += self._latest_region.inputs
             first = self.log.end
-            written = _by_id(call.inputs[:1] if call.function == SET_DATA else call.written)
+            written = _by_id(changed(call))
             for key, tensor in (written | _by_id(outputs)).items():
                 if key in written:
                     self._add_write(replace(entry), tensor, call)
