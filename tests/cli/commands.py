@@ -39,9 +39,11 @@ def python(folder, *arguments, **variables):
 
 
 def wait_for(condition, *processes):
+    """Return the condition's first true result. The processes must run until then."""
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (result := condition()):
         for process in processes:
             assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.05)
+    return result

@@ -1,15 +1,18 @@
 """`graphscope compare`, with real processes and repositories."""
 
+import itertools
 import json
 import os
 import signal
 import sys
 import venv
+from types import SimpleNamespace
 
 import pytest
 
 from graphscope._cli import main
 from tests.cli.commands import GRAPHSCOPE, PATIENCE, environment, started, wait_for
+from tests.cli.counted_rounds import count_rounds
 from tests.cli.repositories import commit, git, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")]
@@ -53,7 +56,8 @@ def compare(project, monkeypatch, capfd):
     """Run the command in this process, which has imported torch already."""
     monkeypatch.chdir(project)
     monkeypatch.setattr("tempfile.tempdir", None)
-    # The first start is paused for timing after this many steps.
+    # The first start is paused for timing after this many steps, however long they take.
+    monkeypatch.setattr("graphscope._compare.pair._LEAST_SECONDS", PATIENCE)
     monkeypatch.setattr("graphscope._compare.pair._MOST_STEPS", 20)
     for name, value in environment(**settings(project)).items():
         monkeypatch.setenv(name, value)
@@ -65,7 +69,8 @@ def leftovers(root):
     return [*trees, *root.parent.glob("temporary/graphscope*")]
 
 
-def test_a_revision_is_compared_with_the_working_tree(project, compare):
+def test_a_revision_is_compared_with_the_working_tree(project, compare, monkeypatch):
+    count_rounds(monkeypatch.setattr)
     commit(project, "v2", {"train.py": WITH_OPTIMIZER})
     write(project, {"src/network.py": BY_ROW})
     status = git(project, "status", "--short", "--ignored")
@@ -104,30 +109,41 @@ def test_other_values_in_the_same_graph_are_found_and_fail(project, compare):
 
 def test_a_program_that_differs_from_itself_is_not_blamed_on_the_change(project, compare):
     restless = """\
-import os
-WIDTH = 1 + os.getpid() % 997
+with open("starts", "ab", buffering=0) as starts:
+    starts.write(b".")
+    WIDTH = 1 + starts.tell()
 def loss_of(y):
     return y.repeat(1, WIDTH).sum()
 """
     write(project, {"src/network.py": restless, "twin.py": TRAIN})
-    code, out, err = compare("--fail-on", "graph,values", "train.py", "twin.py")
+    code, out, err = compare("--write", "--fail-on", "graph,values", "train.py", "twin.py")
     assert (code, "differs from itself" in out) == (125, True), err
 
 
 @pytest.mark.parametrize(
-    ("program", "flags", "said"),
+    ("program", "said"),
     [
-        ("print('loading'); 1 / 0", [], ["exited with code 1", "loading", '"broken.py"']),
-        ("import os; os.abort()", [], ["ended by SIGABRT"]),
-        ("import torch; print(torch.Size([1]))", [], ["without a backward pass", "Size([1])"]),
-        ("import time; time.sleep(999)", ["--timeout", "2"], ["stalled", '"broken.py", line 1']),
+        ("print('loading'); 1 / 0", ["exited with code 1", "loading", '"broken.py"']),
+        ("import os; os.abort()", ["ended by SIGABRT"]),
+        ("import torch; print(torch.Size([1]))", ["without a backward pass", "Size([1])"]),
     ],
 )
-def test_a_revision_that_cannot_run_is_named_and_skipped(project, compare, program, flags, said):
+def test_a_revision_that_cannot_run_is_named_and_skipped(project, compare, program, said):
     commit(project, "bad", {"broken.py": program})
-    code, _, err = compare(*flags, "--git", "bad", ".", "broken.py")
+    code, _, err = compare("--git", "bad", ".", "broken.py")
     assert (code, "bad cannot be compared" in err, leftovers(project)) == (125, True, [])
     assert [words for words in said if words not in err] == []
+
+
+def test_a_revision_that_stalls_is_skipped_with_its_stack(project, compare, monkeypatch):
+    asleep, hours = project.parent / "asleep", itertools.count(step=3600)
+    commit(project, "bad", {"broken.py": f"import time; open({str(asleep)!r}, 'w'); time.sleep(999)"})
+    # No time passes until the program has got to its line, and then it flies.
+    clock = SimpleNamespace(monotonic=lambda: next(hours) if asleep.exists() else 0)
+    monkeypatch.setattr("graphscope._run.trial.time", clock)
+    code, _, err = compare("--write", "--git", "bad", ".", "broken.py")
+    assert (code, "bad cannot be compared: it stalled" in err, leftovers(project)) == (125, True, [])
+    assert '"broken.py", line 1' in err
 
 
 def test_an_unknown_revision_and_a_missing_script_are_named(project, compare):
@@ -171,6 +187,7 @@ def test_git_bisect_finds_the_commit(project, change, culprit):
     commit(project, "doubled", {"src/network.py": BY_ROW.replace("return ", "return 2 * ")})
     commit(project, "notes", {"README": "notes"})
     git(project, "bisect", "start", "notes", "v1")
-    command = (*GRAPHSCOPE, *QUICK, "--git", "v1", ".", "--fail-on", change, "train.py")
+    graphscope = ("-m", "tests.cli.counted_rounds") if change == "slower" else GRAPHSCOPE
+    command = (*graphscope, *QUICK, "--git", "v1", ".", "--fail-on", change, "train.py")
     git(project, "bisect", "run", sys.executable, *command, **settings(project))
     assert git(project, "rev-parse", "refs/bisect/bad") == git(project, "rev-parse", culprit)

@@ -100,8 +100,12 @@ def test_sigterm_keeps_the_steps_when_finishing_waits_for_ever(tmp_path):
 @posix
 def test_ctrl_c_writes_the_file_and_a_second_does_not_spoil_it(tmp_path):
     again = """\
-sync = os.fsync
-os.fsync = lambda file: (signal.raise_signal(signal.SIGINT), sync(file))
+from threading import get_ident
+def interrupted_sync(file, sync=os.fsync, main=get_ident()):
+    if get_ident() == main:  # Another thread may write a checkpoint at any time.
+        signal.raise_signal(signal.SIGINT)
+    sync(file)
+os.fsync = interrupted_sync
 """
     write(tmp_path, DEFAULTS + again + WAIT)
     code, err, rec = signalled(tmp_path, signal.SIGINT)
@@ -117,10 +121,14 @@ for _ in range(40):
     loss.backward()
     losses.append(loss)
 """
+
+    def warnings():
+        return [f.kind for f in gs.load(tmp_path / "out.gscope").findings if f.severity != "note"]
+
     write(tmp_path, leak + WAIT)
     with started(tmp_path, *GRAPHSCOPE, "run", "-o", "out.gscope", "train.py") as process:
         wait_for((tmp_path / "ready").exists, process)
-        wait_for(lambda: gs.load(tmp_path / "out.gscope").findings, process)
+        wait_for(lambda: "graph_growth" in warnings(), process)
     code, out, _ = python(tmp_path, *GRAPHSCOPE, "check", "out.gscope")
     assert (code, "graph_growth" in out, "was killed" in out) == (1, True, True)
 

@@ -31,6 +31,17 @@ def step(x=torch.ones(1)):
 """
 
 
+# A budget runs on a clock that only steps move, so a busy machine changes nothing about a trial.
+COUNTED_TIME = """\
+from graphscope._run import pacer
+class clock:
+    now, step_seconds = 0, 0.05
+    monotonic = lambda: clock.now
+pacer.time = clock
+optimizer.register_step_post_hook(lambda *_: setattr(clock, "now", clock.now + clock.step_seconds))
+"""
+
+
 def checked(folder, *words):
     code, out, err = python(folder, *GRAPHSCOPE, "check", "--json", *words, GLOO_SOCKET_IFNAME="lo")
     assert out, err
@@ -141,10 +152,10 @@ def test_a_crash_that_whole_epochs_never_reach_cannot_be_told(tmp_path):
 loader = DataLoader(torch.ones(1).expand(10**7, 1))
 assert len([step(x) for x in loader]) == len(loader)
 """
-    (tmp_path / "train.py").write_text(MODEL + loop)
+    (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
     code, result = checked(tmp_path, "--seconds", "3", "train.py")
     assert (code, result["seen"]["shortened"]) == (2, [])
-    assert "AssertionError at train.py:10" in result["incomplete"]
+    assert "AssertionError at train.py:16" in result["incomplete"]
     assert "did not get as far" in result["incomplete"]
 
 
@@ -153,11 +164,10 @@ def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path
     loop = """\
 class Overstated(DataLoader):
     def __len__(self): return 10**9
-import time
-done = [(step(x), time.sleep(2.1 * (i == 4))) for i, x in enumerate(Overstated(torch.ones(9, 1)))]
-assert len(done) == 9
+clock.step_seconds = 1
+assert len([step(x) for x in Overstated(torch.ones(9, 1))]) == 9
 """
-    (tmp_path / "train.py").write_text(MODEL + loop)
+    (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
     code, result = checked(tmp_path, "--seconds", "20", "train.py")
     assert (code, result["seen"]["shortened"]) == (0, [])
     assert "shortened epochs, the program ended with AssertionError" in result["notes"][0]
@@ -166,18 +176,17 @@ assert len(done) == 9
 @pytest.mark.slow
 def test_the_ranks_of_torchrun_shorten_their_epochs_and_stop_together(tmp_path):
     loop = """\
-import time
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
 torch.manual_seed(rank)
+clock.step_seconds *= 1 + rank
 model = torch.nn.parallel.DistributedDataParallel(model)
 while True:
     for x in DataLoader(torch.rand(10**6, 1)):
-        time.sleep(0.01 * rank)
         step(x)
     torch.distributed.barrier()
 """
-    (tmp_path / "train.py").write_text(MODEL + loop)
+    (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
     launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
     code, result = checked(tmp_path, "--seconds=4", "--keep=job.gscope", *launcher, "train.py")
     assert (code, result["seen"]["processes"], result["seen"]["epochs"] > 1) == (0, 2, True)
@@ -188,7 +197,7 @@ while True:
 @pytest.mark.slow
 def test_compare_cannot_tell_either_when_whole_epochs_never_reach_a_crash(tmp_path):
     loop = "for x in DataLoader(torch.ones(1).expand(10**7, 1)): step(x)\n"
-    (tmp_path / "old.py").write_text(MODEL + loop)
-    (tmp_path / "new.py").write_text(MODEL + loop + "{}['accuracy']\n")
+    (tmp_path / "old.py").write_text(MODEL + COUNTED_TIME + loop)
+    (tmp_path / "new.py").write_text(MODEL + COUNTED_TIME + loop + "{}['accuracy']\n")
     code, _, err = python(tmp_path, *GRAPHSCOPE, "compare", "--seconds=1", "new.py", "old.py")
     assert (code, "KeyError" in err, "did not get as far" in err) == (125, True, True)

@@ -80,12 +80,17 @@ def test_the_added_time_is_that_of_the_call_up_to_its_last_saved_tensor():
             hidden = self.up(x)
             time.sleep(0.02)
             out = self.down(hidden.sin())
-            time.sleep(0.5)
+            times.append(time.perf_counter())
+            time.sleep(0.1)
             return out
 
-    model = Net(1, Slow)
-    memory = memory_of(model, lambda: model(torch.ones(ROWS, WIDTH)).backward())
-    assert 0.02 < memory.if_checkpointed("blocks.0").added_seconds < 0.5
+    def step():
+        times.append(time.perf_counter())
+        model(torch.ones(ROWS, WIDTH)).backward()
+
+    model, times = Net(1, Slow), []
+    added = memory_of(model, step).if_checkpointed("blocks.0").added_seconds
+    assert 0.02 < added < times[-1] - times[-2]
 
 
 def test_a_plans_code_makes_the_step_fit_and_none_of_it_is_spare():
