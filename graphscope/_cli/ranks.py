@@ -11,7 +11,8 @@ SUMMARY = "compare the ranks of a distributed job"
 DESCRIPTION = """\
 Group the ranks of a job by graph, diff the odd ones against the majority, list the
 parameters that only some ranks use, and show stragglers and missing ranks. Exits with
-0 if all graphs are the same, 1 if they differ, and 2 on trouble.
+0 if all graphs are the same, 1 if they differ, and 2 if no two share a step, or on
+trouble.
 
   graphscope run -o job.gscope torchrun --nproc-per-node 4 train.py
   graphscope ranks job.gscope"""
@@ -31,7 +32,10 @@ def execute(options: argparse.Namespace) -> int:
     files = {file.resolve(): file for name in options.files for file in _files(name)}
     result = compare_ranks([*files.values()])
     output.deliver(result, options, path)
-    return console.FINE if result.identical else console.FOUND
+    if not result.identical:
+        return console.FOUND
+    share_no_step = len(result.ranks) > 1 and len(result.groups[0].ranks) == 1
+    return console.TROUBLE if share_no_step else console.FINE
 
 
 def _files(name: str) -> list[Path]:

@@ -13,6 +13,8 @@ from graphscope._data.words import spans
 
 CHECKPOINT = "checkpoint"
 """In a recording's environment: the step before whose backward it was saved, as a precaution."""
+LAGS = "lags"
+"""In a checkpoint's environment: the graph kept changing, so later changes may not be saved yet."""
 MERGED = "merged_ranks"
 """In the environment of a recording that stands for a job: how many ranks went into it."""
 STOPPED = "stopped"

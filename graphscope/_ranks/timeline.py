@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from graphscope._data.ranks import CHECKPOINT, GraphKey, graph_key
+from graphscope._data.ranks import CHECKPOINT, LAGS, GraphKey, graph_key
 from graphscope._data.recording import Recording
 
 
@@ -21,6 +22,8 @@ class Timeline:
     steps: tuple[int, ...]
     graphs: tuple[GraphKey, ...]
     open_ended: bool
+    known_until: float
+    """The last step that a checkpoint speaks for, if it may lack later changes."""
     dropped: tuple[tuple[range, GraphKey | None], ...]
     """The steps that a long run did not keep whole, with their graph where that is known."""
 
@@ -30,10 +33,12 @@ class Timeline:
         steps = [step for step in recording.steps if step.passes] or recording.steps
         structures = {id(step.nodes.structure): step for step in steps}
         keys = {identity: graph_key(step) for identity, step in structures.items()}
+        environment = recording.environment
         return Timeline(
             tuple(step.index for step in steps),
             tuple(keys[id(step.nodes.structure)] for step in steps),
-            CHECKPOINT in recording.environment,
+            CHECKPOINT in environment,
+            int(environment.get(CHECKPOINT, 0)) if LAGS in environment else math.inf,
             tuple(
                 (range(group.first, group.last + 1), _only_key(keys.values(), group.fingerprint))
                 for group in recording.dropped
@@ -42,7 +47,8 @@ class Timeline:
 
     def at(self, step: int) -> GraphKey | None:
         position = bisect_right(self.steps, step) - 1
-        if position >= 0 and (self.open_ended or self.steps[position] == step):
+        holds_on = self.open_ended and step <= self.known_until
+        if position >= 0 and (holds_on or self.steps[position] == step):
             return self.graphs[position]
         candidates = [graph for steps, graph in self.dropped if step in steps]
         return candidates[0] if len(candidates) == 1 else None

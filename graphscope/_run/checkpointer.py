@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +22,7 @@ from graphscope._data.curves import Curve
 from graphscope._data.facts import Fact
 from graphscope._data.finding import Finding
 from graphscope._data.options import Options
-from graphscope._data.ranks import CHECKPOINT, STOPPED, GraphKey, graph_key
+from graphscope._data.ranks import CHECKPOINT, LAGS, STOPPED, GraphKey, graph_key
 from graphscope._data.recording import Recording, revised
 from graphscope._data.step import Step
 from graphscope._data.time import Time
@@ -48,8 +48,9 @@ class Checkpointer:
     """Records from now on, and calls `stop` before the pass that would exceed `stop_after` steps.
 
     `keep` is given a checkpoint before each pass whose graph is new, when the findings change, and
-    when a rank stands still. A run with an `announcer` is being followed by its user, so its
-    checkpoints also say how far it has got.
+    when a rank stands still. If new graphs are routine, as in a GAN, they wait for the next look at
+    the findings. A run with an `announcer` is being followed by its user, so its checkpoints also
+    say how far it has got.
     """
 
     def __init__(
@@ -73,10 +74,11 @@ class Checkpointer:
         self._facts: list[Fact] = []
         self._keys: list[GraphKey] = []
         self._environment: dict[str, str | int] = {}
-        self._latest, self._count = -1, 0
+        self._latest, self._count, self._change_count = -1, 0, 0
         self._stopped = self._finished = False
-        self._is_behind = False
-        """Whether the graph has changed since the last checkpoint."""
+        self._kept_news = self._news()
+        self._may_lag = False
+        """Whether the last checkpoint told its readers that later changes may be missing."""
         self._keeping = threading.Lock()
         before_each_backward(self.live, self._before_backward)
         after_each_step(self.live, self._settle)
@@ -125,18 +127,21 @@ class Checkpointer:
         kind.__enter__ = entering
 
     def _before_backward(self, step: Step) -> None:
+        """Count a step, or stop before one too many, and save its graph if that is new."""
         if step.index != self._latest:
             if self._count == self._stop_after:
                 self._stopped = True
                 self._stop()
                 return
-            self._latest, self._count = step.index, self._count + 1
-        if self._is_new(step):
+            self._count += 1
+        if is_new := self._is_new(step):
             if self._changes and self._changes[-1].index == step.index:
                 self._changes.pop()
             self._changes.append(step)
             # By its end, a program may have destroyed the process group that knows its rank.
             self._environment |= self.live.environment
+        self._latest = step.index  # Only now may the other thread vouch for its graph.
+        if is_new:
             self._checkpoint_change()
 
     def _before_collective(self, logs: list[GroupLog]) -> None:
@@ -144,10 +149,8 @@ class Checkpointer:
 
         Gloo aborts the process if another rank's collective is of another size.
         """
-        self._facts = [*logs]
         if self._changes:
-            self._checkpoint()
-        self._facts = []
+            self._checkpoint(logs)
 
     def _is_new(self, step: Step) -> bool:
         """Return whether the graph so far differs from the last step's at the same pass.
@@ -170,18 +173,17 @@ class Checkpointer:
                 return
 
     def _checkpoint_change(self) -> None:
-        """Save a changed graph at once, unless this is a single process whose graph keeps changing.
+        """Save a changed graph at once, unless the graph keeps changing.
 
-        A write before each pass would slow a GAN severalfold, so it is left to the other thread.
+        A write before each pass took a third of a GAN's time, so it is left to the other thread.
+        That one runs on while a rank hangs.
         """
-        changes, is_alone = self._changes, self._environment.get("world_size", 1) == 1
-        is_full = len(changes) == CHECKPOINT_STEPS
-        self._is_behind = True
-        if not (is_alone and is_full and changes[-1].index - changes[0].index < _ROUTINE_STEPS):
+        self._change_count += 1
+        if not (self._may_lag and _are_routine(self._changes)):
             self._checkpoint()
 
     def _follow_findings(self) -> None:
-        """Work the findings out about once a second, and save them if they have changed.
+        """Work the findings out about once a second, and save a checkpoint if there is news.
 
         It has a thread of its own, because a program that swaps or hangs may not step again.
         """
@@ -196,33 +198,45 @@ class Checkpointer:
                 now = read_now(self.live)
                 # The other ranks may be waiting for this one, or it for them.
                 still = now.facts.of(Standstill)
-                facts: list[Fact] = [*still, *now.facts.of(GroupLog)] if still else []
-                iterations = _iterations(self._progress)
+                self._facts = [*still, *now.facts.of(GroupLog)] if still else []
+                self._findings = now.findings
+                # A file is named by its rank, also while `start` is yet to come.
+                for name, fact in now.environment.items():
+                    self._environment.setdefault(name, fact)
                 if self._announcer is not None:
                     self._progress = [*now.facts.of(Time), *now.facts.of(Curve)]
                     self._announcer.review(now.findings)
-                has_moved = _iterations(self._progress) != iterations
-                has_news = (now.findings, facts) != (self._findings, self._facts)
-                if has_moved or has_news or self._is_behind:
-                    self._findings, self._facts = now.findings, facts
+                if self._news() != self._kept_news:
                     self._checkpoint()
             cost = time.thread_time() - began
 
-    def _checkpoint(self) -> None:
+    def _news(self) -> object:
+        """Return the things whose change is worth a new checkpoint."""
+        iterations = sum(fact.iterations for fact in self._progress if isinstance(fact, Time))
+        return self._change_count, self._findings, self._facts, iterations
+
+    def _checkpoint(self, logs: Sequence[GroupLog] = ()) -> None:
+        """Hand `keep` the latest changes of the graph, with the findings as last worked out."""
         if self._keep is None:
             return
         with self._keeping:
-            self._is_behind = False
+            # These come first, so that no step is vouched for that begins after the copy.
+            self._kept_news, latest = self._news(), max(self._latest, 0)
+            changes = self._changes.copy()
+            self._may_lag = _are_routine(changes)
             checkpoint = Recording(
-                self._changes.copy(),
+                changes,
                 findings=self._findings,
                 incomplete=self.live.incomplete or _KILLED,
                 lost=self.live.lost,
-                facts=[*self._facts, *self._progress],
-                environment={**self._environment, CHECKPOINT: max(self._latest, 0)},
+                facts=[*(logs or self._facts), *self._progress],
+                environment={**self._environment, CHECKPOINT: latest}
+                | ({LAGS: 1} if self._may_lag else {}),
             )
             self._keep(checkpoint)
 
 
-def _iterations(facts: Iterable[Fact]) -> int:
-    return next((fact.iterations for fact in facts if isinstance(fact, Time)), 0)
+def _are_routine(changes: deque[Step]) -> bool:
+    """Return whether the graph has lately changed every few steps."""
+    is_full = len(changes) == CHECKPOINT_STEPS
+    return is_full and changes[-1].index - changes[0].index < _ROUTINE_STEPS

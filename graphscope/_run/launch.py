@@ -24,8 +24,11 @@ from graphscope._run.files.guard import FileGuard
 from graphscope._run.link import LOOPBACK, connection_over, unpickled
 from graphscope._run.orders import Orders
 from graphscope._run.program import Program
+from graphscope._run.termination import reason_for
 
 POLL_SECONDS = 0.1
+# On a busy machine, a process may take this long to answer a signal.
+_STACK_SECONDS = 10
 _TAIL_LINES, _TAIL_BYTES = 20, 8000
 # Ctrl-C is for the command, which then ends the program. Windows has groups in place of sessions.
 _APART: dict[str, Any] = {
@@ -58,6 +61,7 @@ class Launch:
         self.version, self.orders = version, orders
         self.changed_files: list[Path] = []
         """After `close`, the user's files that changed although they were guarded."""
+        self._keeps_output = shown_on is None
         self._key = secrets.token_hex(16)
         self._strangers: list[Connection] = []
         self._members: list[Connection] = []
@@ -89,7 +93,7 @@ class Launch:
     def failure(self) -> str | None:
         """How the program ended, if it has ended badly."""
         if (code := self.exit_code) is not None and code < 0:
-            return f"the program was ended by {signal.Signals(-code).name}"
+            return reason_for(-code)
         return f"the program exited with code {code}" if code else None
 
     def messages(self) -> Iterator[tuple[Connection, Any]]:
@@ -119,19 +123,25 @@ class Launch:
 
         Programs ignore this signal. On SIGUSR1, Lightning would send its SLURM job back to wait.
         """
-        if sys.platform != "win32":
-            self._process.send_signal(signal.SIGURG)
+        if sys.platform == "win32":
+            return
+        before, deadline = self._output_bytes(), time.monotonic() + _STACK_SECONDS
+        self._process.send_signal(signal.SIGURG)
+        while self._keeps_output and self._output_bytes() == before and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        time.sleep(POLL_SECONDS)  # The stack comes in many small writes.
 
     def last_lines(self) -> list[str]:
         """Return the end of the output that was kept."""
-        if not (size := os.fstat(self._output.fileno()).st_size):
-            return []
-        tail = os.pread(self._output.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0))
+        start = max(self._output_bytes() - _TAIL_BYTES, 0)
+        tail = os.pread(self._output.fileno(), _TAIL_BYTES, start)
         text = tail.decode(errors="replace")
         if (tree := self.version.tree) is not None:
             text = text.replace(f"{tree}{os.sep}", "")
         return text.strip().splitlines()[-_TAIL_LINES:]
+
+    def _output_bytes(self) -> int:
+        return os.fstat(self._output.fileno()).st_size
 
     def _command(self, orders: Orders) -> tuple[list[str], dict[str, str]]:
         """Return the program's command line, and an environment that holds its orders."""

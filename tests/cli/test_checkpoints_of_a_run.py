@@ -1,11 +1,11 @@
 """A run saves its changed graphs before it might be killed, without a write for every step."""
 
-import time
-
 import pytest
 import torch
 
+from graphscope._run.announcer import Announcer
 from graphscope._run.checkpointer import CHECKPOINT_STEPS, Checkpointer
+from tests.cli.commands import wait_for
 
 
 @pytest.fixture
@@ -23,13 +23,13 @@ def train(*functions):
         function(weight).backward()
 
 
-def test_alternating_graphs_are_saved_now_and_then(kept):
+@pytest.mark.parametrize("ranks", ["1", "2"])
+def test_alternating_graphs_are_saved_now_and_then(kept, ranks, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", ranks)
     train(*[torch.sin, torch.cos] * 50)
     assert CHECKPOINT_STEPS - 1 <= len(kept) < 50
-    deadline = time.monotonic() + 60
-    while kept[-1].steps[-1].index < 99 and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert kept[-1].steps[-1].index == 99
+    assert wait_for(lambda: kept[-1].steps[-1].index == 99)
 
 
 def test_a_change_after_a_steady_stretch_is_saved_at_once(kept):
@@ -37,8 +37,13 @@ def test_a_change_after_a_steady_stretch_is_saved_at_once(kept):
     assert kept[-1].steps[-1].index == 110
 
 
-def test_a_rank_saves_every_change_since_its_next_pass_may_hang(kept, monkeypatch):
-    monkeypatch.setenv("RANK", "0")
+def test_progress_before_the_first_recorded_step_knows_its_rank(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    train(*[torch.sin, torch.cos] * 10)
-    assert {checkpoint.steps[-1].index for checkpoint in kept} == set(range(20))
+    kept = []
+    checkpointer = Checkpointer({"start": 1000}, kept.append, announcer=Announcer())
+    try:
+        train(*[torch.sin] * 3)
+        assert wait_for(lambda: kept)[0].environment["rank"] == 1
+    finally:
+        checkpointer.finish(None)

@@ -137,12 +137,18 @@ def test_a_revision_that_cannot_run_is_named_and_skipped(project, compare, progr
 
 def test_a_revision_that_stalls_is_skipped_with_its_stack(project, compare, monkeypatch):
     asleep, hours = project.parent / "asleep", itertools.count(step=3600)
-    commit(project, "bad", {"broken.py": f"import time; open({str(asleep)!r}, 'w'); time.sleep(999)"})
+    commit(
+        project, "bad", {"broken.py": f"import time; open({str(asleep)!r}, 'w'); time.sleep(999)"}
+    )
     # No time passes until the program has got to its line, and then it flies.
     clock = SimpleNamespace(monotonic=lambda: next(hours) if asleep.exists() else 0)
     monkeypatch.setattr("graphscope._run.trial.time", clock)
     code, _, err = compare("--write", "--git", "bad", ".", "broken.py")
-    assert (code, "bad cannot be compared: it stalled" in err, leftovers(project)) == (125, True, [])
+    assert (code, "bad cannot be compared: it stalled" in err, leftovers(project)) == (
+        125,
+        True,
+        [],
+    )
     assert '"broken.py", line 1' in err
 
 

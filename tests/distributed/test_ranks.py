@@ -41,8 +41,10 @@ def steps_of(*routes, batch=1):
 
 
 def checkpoints_of(train):
+    """The checkpoints that training itself causes, without those of the thread that looks on."""
     kept = []
-    checkpointer = Checkpointer({}, kept.append)
+    with mock.patch.object(Checkpointer, "_follow_findings"):
+        checkpointer = Checkpointer({}, kept.append)
     try:
         with mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"):
             train(Experts())
@@ -193,6 +195,19 @@ def test_a_checkpoint_does_not_grow_with_the_run():
 def test_a_killed_rank_keeps_its_last_graph(job):
     result = compare_ranks(job(killed_after("a", "ab", "ab"), killed_after("a", "ab", "a")))
     assert (result.step, result.killed, result.uneven[0].unused_by) == (2, (0, 1), (1,))
+
+
+def test_a_rank_whose_graph_keeps_changing_is_not_taken_to_keep_its_last(job):
+    routes = ["a", "b"] * 10
+    result = compare_ranks(job(killed_after(*routes), steps_of(*routes)))
+    assert (result.identical, result.step, result.groups[0].ranks) == (True, 7, (0, 1))
+
+
+def test_ranks_that_share_no_step_do_not_pass(job, capsys):
+    routes = ["a", "b"] * 10
+    files = job(killed_after(*routes), steps_of(*routes)[10:])
+    assert main(["ranks", *map(str, files)]) == 2
+    assert "nothing to compare" in capsys.readouterr().out
 
 
 def test_what_backward_adds_to_a_graph_reaches_the_checkpoint(job):

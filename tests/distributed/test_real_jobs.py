@@ -1,7 +1,6 @@
 """Real processes, over gloo on the loopback interface."""
 
 import signal
-import socket
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -22,10 +21,9 @@ PARAMETERS = {f"{part}.{kind}" for part in ("body", "extra", "head") for kind in
 
 
 def torchrun(folder, *command):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    address = ["--master-addr", "127.0.0.1", "--master-port", str(port)]
+    # It picks its own port, since another test could take one that was picked for it.
+    address = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return python(folder, *launcher, *address, *command, **LOOPBACK)
 
 
@@ -96,8 +94,7 @@ def test_a_job_that_still_hangs_names_the_line_at_which_each_rank_waits(tmp_path
         return [finding for finding in findings if finding.explanation.count("waited in") == 2]
 
     with launched(tmp_path, 2, *RECORDED, "uneven") as processes:
-        wait_for(waits, *processes)
-        (finding,) = waits()
+        (finding,) = wait_for(waits, *processes)
     barrier, backward = (place.source for place in finding.locations)
     assert (finding.kind, barrier) == ("collective_mismatch", "dist.barrier()")
     assert backward.endswith(".backward()")
