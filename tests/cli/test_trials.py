@@ -165,7 +165,8 @@ def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path
 class Overstated(DataLoader):
     def __len__(self): return 10**9
 clock.step_seconds = 1
-assert len([step(x) for x in Overstated(torch.ones(9, 1))]) == 9
+done = [step(x) for x in Overstated(torch.ones(9, 1))]
+assert len(done) == 9
 """
     (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
     code, result = checked(tmp_path, "--seconds", "20", "train.py")
