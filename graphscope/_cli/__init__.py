@@ -9,6 +9,7 @@ from graphscope._cli import check, compare, diff, doctor, ranks, run, show
 from graphscope._data.version import __version__
 from graphscope._run.console import TROUBLE, say
 
+_JSON = "print JSON, not a report"
 _EXAMPLES = """\
 examples:
   graphscope check train.py
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"graphscope {__version__}")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of a report")
+    parser.add_argument("--json", action="store_true", help=_JSON)
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for module in (run, show, diff, compare, check, ranks, doctor):
         command = commands.add_parser(
@@ -63,5 +64,7 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         module.add_arguments(command)
+        # Without SUPPRESS, the default would undo a --json that stands before the command.
+        command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=_JSON)
         command.set_defaults(execute=module.execute)
     return parser

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphscope._cli import output, trials
+from graphscope._cli.arguments import add_ignore_argument, add_program_arguments
 from graphscope._run import console
 
 if TYPE_CHECKING:
@@ -37,13 +38,10 @@ _PROGRAM_FLAGS = ("start", "stop_after", "seconds", "keep", "whole_epochs", "wri
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (FILE | (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...])"
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_program_arguments(parser)
     add_ignore_argument(parser)
     output.add_output_arguments(parser, ".md, .txt, .html or .json")
     program = parser.add_argument_group("for a program")
-    program.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
-    )
     program.add_argument("--start", type=int, metavar="N", help="check from step N on")
     program.add_argument(
         "--seconds", type=float, metavar="S", help=f"the budget for training ({SECONDS})"
@@ -54,17 +52,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     program.add_argument("--keep", metavar="FILE", help="save the recording as this .gscope file")
     trials.add_arguments(program)
     parser.set_defaults(parser=parser)
-
-
-def add_ignore_argument(parser: argparse._ActionsContainer) -> None:
-    """Add `--ignore`, which `run` and `check` share."""
-    parser.add_argument(
-        "--ignore",
-        action="append",
-        default=[],
-        metavar="WHAT",
-        help="leave out findings by kind, file or file:line; may be repeated",
-    )
 
 
 def execute(options: argparse.Namespace) -> int:

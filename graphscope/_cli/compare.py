@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphscope._cli import output, trials
+from graphscope._cli.arguments import add_program_arguments
+from graphscope._data.side_names import telling_parts
 from graphscope._run import console
 
 if TYPE_CHECKING:
@@ -49,10 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--git", **pair, help="run the script at two revisions")  # type: ignore[arg-type]
     parser.add_argument("--python", **pair, help="run it under two interpreters")  # type: ignore[arg-type]
     parser.add_argument("--commands", **pair, help="run two command lines, quoted as for a shell")  # type: ignore[arg-type]
-    parser.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
-    )
-    parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add_program_arguments(parser)
     parser.add_argument(
         "--fail-on",
         action="extend",
@@ -90,7 +89,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _exit_code(result: Comparison | Diff, fail_on: list[str] | None) -> int:
-    """Time often stays open, so an answer about it is required only when it is asked for."""
+    """Return the exit code. Time often stays open, so only `--fail-on` demands an answer on it."""
     from graphscope._data.comparison import answers
 
     answered = answers(result)
@@ -126,7 +125,7 @@ def _programs(options: argparse.Namespace) -> list[Program]:
     from graphscope._run.program import Program
 
     if options.commands:
-        if options.script or options.module is not None or options.python:
+        if options.words or options.module is not None or options.python:
             raise ValueError(
                 "--commands takes two whole command lines, each in quotes, and no more"
             )
@@ -134,11 +133,11 @@ def _programs(options: argparse.Namespace) -> list[Program]:
         return [Program.of(words, None, must_exist=not options.git) for words in lines]
     if options.git or options.python:
         # The script may exist only at the revisions.
-        program = Program.of(options.script, options.module, must_exist=not options.git)
+        program = Program.of(options.words, options.module, must_exist=not options.git)
         if options.python and program.kind == "command":
             raise ValueError(f"{program.target} picks its own interpreter; use --commands instead")
         return [program] * 2
-    words = options.script[options.script[:1] == ["--"] :]
+    words = options.words[options.words[:1] == ["--"] :]
     if options.module is not None or len(words) < 2 or words[1].startswith("-"):
         raise ValueError("give two scripts, or --git OLD NEW or --python OLD NEW and then one")
     if any(word.endswith(".gscope") for word in words[:2]):
@@ -147,7 +146,7 @@ def _programs(options: argparse.Namespace) -> list[Program]:
 
 
 def _interpreter(name: str) -> str:
-    """A link is not followed, because it is what makes a virtual environment."""
+    """Find an interpreter, or that of an environment. A link stays, as it makes the environment."""
     found = shutil.which(name) or shutil.which(str(Path(name, "bin", "python")))
     if found is None:
         raise ValueError(f"cannot run {name}: it is neither an interpreter nor an environment")
@@ -160,8 +159,8 @@ def _names(options: argparse.Namespace, programs: list[Program]) -> list[str]:
     elif options.commands:
         old, new = _telling_words(*([p.target, *p.arguments] for p in programs))
     else:
-        paths = [Path(name).parts for name in options.python or [p.target for p in programs]]
-        old, new = _telling_parts(*paths, whole=not options.python)
+        paths = options.python or [program.target for program in programs]
+        old, new = telling_parts(*paths, whole=not options.python)
     return [old, new] if old != new else [f"{old} (old)", f"{new} (new)"]
 
 
@@ -171,15 +170,6 @@ def _telling_words(old: list[str], new: list[str]) -> list[str]:
     names = [" ".join(Path(word).name for word in words) for words in own]
     is_telling = all(0 < len(name) <= _LONGEST_NAME for name in names)
     return names if is_telling else ["OLD", "NEW"]
-
-
-def _telling_parts(old: tuple[str, ...], new: tuple[str, ...], *, whole: bool) -> list[str]:
-    """The last part in which two paths differ; if `whole`, with all that follows it."""
-    pairs = zip(reversed(old), reversed(new), strict=False)
-    back = next((back for back, (a, b) in enumerate(pairs, 1) if a != b), None)
-    if back is None:
-        return [str(Path(*parts)) for parts in (old, new)]
-    return [str(Path(*parts[-back:])) if whole else parts[-back] for parts in (old, new)]
 
 
 def _at_revisions(versions: list[Version], revisions: list[str], trees: ExitStack) -> list[Version]:

@@ -1,9 +1,9 @@
 """`graphscope diff`."""
 
 import argparse
-from pathlib import Path
 
 from graphscope._cli import output
+from graphscope._data.side_names import telling_parts
 from graphscope._run import console
 
 SUMMARY = "show what changed between two recordings"
@@ -35,13 +35,12 @@ def execute(options: argparse.Namespace) -> int:
 
     path = output.checked_destination(options)
     files = [options.a, options.b]
-    names = files if Path(options.a).name == Path(options.b).name else [Path(f).name for f in files]
     if options.steps is None:
-        result = diff(*files, names=names if options.a != options.b else None)
+        result = diff(*files)
     else:
         steps = [numbered_step(load(f), n) for f, n in zip(files, options.steps, strict=True)]
-        names = [f"{name} step {step.index}" for name, step in zip(names, steps, strict=True)]
-        result = diff(*steps, names=names)
+        named = zip(telling_parts(*files), steps, strict=True)
+        result = diff(*steps, names=[f"{name} step {step.index}" for name, step in named])
     output.deliver(result, options, path)
     if not result.identical or (result.divergence is not None and result.divergence.found):
         return console.FOUND

@@ -29,9 +29,6 @@ _PATIENCE_SECONDS = 300
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1; by default, the first GPU")
-    parser.add_argument(
-        "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON, not a report"
-    )
 
 
 def execute(options: argparse.Namespace) -> int:

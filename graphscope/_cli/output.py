@@ -15,7 +15,7 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".gv", ".html")
 def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None:
     """Add `-o`, for files with these suffixes, and the flags that shape what is printed."""
     parser.add_argument("-o", "--output", metavar="OUT", help=f"save as {suffixes}")
-    add_form_arguments(parser)
+    add_redact_argument(parser)
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument("--all", action="store_true", help="print every table, not one screen")
     extent.add_argument(
@@ -23,14 +23,10 @@ def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None
     )
 
 
-def add_form_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add `--redact` and `--json`."""
+def add_redact_argument(parser: argparse.ArgumentParser) -> None:
+    """Add `--redact`."""
     parser.add_argument(
         "--redact", action="store_true", help="leave out source text and absolute paths"
-    )
-    # Without SUPPRESS, the default would undo a --json that stands before the command.
-    parser.add_argument(
-        "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON, not a report"
     )
 
 

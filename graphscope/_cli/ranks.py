@@ -46,8 +46,8 @@ def _files(name: str) -> list[Path]:
     from graphscope._ranks.job import files_of_job
 
     path = Path(name)
-    if path.is_file() and not files_of_job(path):
-        return [path]
+    if path.is_file():
+        return files_of_job(path) or [path]
     if path.is_dir():
         found = [*path.glob("*.rank*.gscope")] or [*path.glob("*.gscope")]
     else:

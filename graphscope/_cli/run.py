@@ -9,8 +9,11 @@ from dataclasses import fields
 from pathlib import Path
 
 from graphscope._cli import output
-from graphscope._cli.budget import add_budget_argument
-from graphscope._cli.check import add_ignore_argument
+from graphscope._cli.arguments import (
+    add_budget_argument,
+    add_ignore_argument,
+    add_program_arguments,
+)
 
 SUMMARY = "run a Python program, unedited, and record it"
 DESCRIPTION = """\
@@ -36,11 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .gscope file, or any format that `show` saves; without it, train.py gives "
         "train.gscope, and the report is printed too",
     )
-    parser.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
-    )
-    parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    output.add_form_arguments(parser)
+    add_program_arguments(parser)
+    output.add_redact_argument(parser)
     what = parser.add_argument_group("what to record")
     what.add_argument(
         "--forward",
@@ -80,7 +80,7 @@ def execute(options: argparse.Namespace) -> int:
 
     options.memory |= options.budget is not None
     arguments = _record_arguments(options)
-    program = Program.of(options.script, options.module)
+    program = Program.of(options.words, options.module)
     unnamed = options.output is None
     path = output.writable(destination(f"{program.name}.gscope" if unnamed else options.output))
     form = {"redact": options.redact, "report": unnamed, "json": options.json}

@@ -3,7 +3,7 @@
 import argparse
 
 from graphscope._cli import output
-from graphscope._cli.budget import add_budget_argument
+from graphscope._cli.arguments import add_budget_argument
 from graphscope._data.result import Result
 from graphscope._run import console
 

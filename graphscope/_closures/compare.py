@@ -60,10 +60,10 @@ def compare_closures(
             name: [Trial(name, function, size, args) for size, args in inputs.items()]
             for name, function in variants.items()
         }
-        return _Experiment(trials, ordered, float(seconds)).result()
+        return _Contest(trials, ordered, float(seconds)).result()
 
 
-class _Experiment:
+class _Contest:
     """Times all trials, by variant and size, and works the comparison out from them."""
 
     def __init__(

@@ -7,6 +7,8 @@ from functools import partial
 from types import FunctionType
 from typing import ClassVar, Protocol, TypeVar
 
+from graphscope._data.side_names import own_names
+
 T = TypeVar("T")
 
 StepFunction = Callable[[], object]
@@ -60,7 +62,7 @@ class Program:
 def programs(a: StepFunction, b: StepFunction, names: Sequence[str] | None) -> list[Program]:
     check_callable(a, "compare()'s first argument")
     check_callable(b, "compare()'s second argument")
-    first, second = _own_names(a, b) if names is None else _checked(names)
+    first, second = own_names(a, b) if names is None else _checked(names)
     return [Program(a, first, "first"), Program(b, second, "second")]
 
 
@@ -96,12 +98,6 @@ def _ingredients(function: object) -> list[object]:
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     objects = (function.__globals__, *captured, *defaults)
     return [code.co_code, repr(code.co_consts), code.co_names, *map(id, objects)]
-
-
-def _own_names(a: object, b: object) -> tuple[str, str]:
-    first, second = (str(getattr(function, "__name__", "")) for function in (a, b))
-    telling = first != second and first.isidentifier() and second.isidentifier()
-    return (first, second) if telling else ("A", "B")
 
 
 def _checked(names: Sequence[str]) -> tuple[str, str]:

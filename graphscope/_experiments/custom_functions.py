@@ -20,7 +20,7 @@ from graphscope._compare.random_state import RandomState
 from graphscope._data.experiments import Derivative, Untested
 from graphscope._data.facts import Fact
 from graphscope._data.location import Location
-from graphscope._experiments.experiment import Arguments, Experiment
+from graphscope._experiments.experiment import CopiedArguments, Experiment
 from graphscope._experiments.finite_differences import FiniteDifferences
 from graphscope._experiments.isolation import restore_globals_later, restore_later
 
@@ -43,7 +43,7 @@ class _Watched:
     name: str
     backward: Callable[..., Any]
     backward_at: Location | None
-    calls: dict[object, tuple[Location | None, Arguments]] = field(default_factory=dict)
+    calls: dict[object, tuple[Location | None, CopiedArguments]] = field(default_factory=dict)
     unwrap: ExitStack = field(default_factory=ExitStack)
 
 
@@ -123,10 +123,10 @@ class CustomFunctions(Experiment):
                 line = self.context.lines.here()
                 key = line, *map(torch_private.shape_of, tensors), *options
                 if key not in watched.calls:
-                    watched.calls[key] = line, Arguments(args[has_context:], kwargs)
+                    watched.calls[key] = line, CopiedArguments(args[has_context:], kwargs)
 
     def _derivative(
-        self, watched: _Watched, location: Location | None, arguments: Arguments
+        self, watched: _Watched, location: Location | None, arguments: CopiedArguments
     ) -> Derivative:
         """Measure the derivative of one call, and whether its forward jumps."""
 

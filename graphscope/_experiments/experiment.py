@@ -91,7 +91,7 @@ class Experiment(Probe):
         return self._facts.values()
 
 
-class Arguments:
+class CopiedArguments:
     """Copies of the arguments of a call, from which it can be repeated any number of times."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor
 
 from graphscope._data.experiments import Mixing
-from graphscope._experiments.dependence.entry import state_of
+from graphscope._experiments.dependence.entry import spread_of
 from graphscope._experiments.dependence.runs import largest_by_index
 from graphscope._experiments.isolation import model_preserved
 from graphscope._experiments.replay import NoSuchOutput, Replay, Variation
@@ -63,6 +63,6 @@ def _changed(variation: Variation) -> int:
 def _other_that_moves(variation: Variation) -> int | None:
     chosen = variation.indices == _changed(variation)
     moved = variation.moved(chosen)
-    if state_of(moved, chosen, noise=0) != "spread":
+    if spread_of(moved, chosen, noise=0) != "spread":
         return None
     return int(largest_by_index(moved, variation.output_dim).masked_fill(chosen, 0).argmax())

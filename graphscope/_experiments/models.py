@@ -21,7 +21,7 @@ from graphscope._capture import (
     torch_private,
     unobserved,
 )
-from graphscope._experiments.experiment import Arguments, Experiment
+from graphscope._experiments.experiment import CopiedArguments, Experiment
 from graphscope._experiments.mixing import try_mixing
 from graphscope._experiments.replay import Replay
 from graphscope._experiments.targets import LOSSES, Target, Targets, try_targets
@@ -64,7 +64,7 @@ class Models(Experiment):
             self._running.clear()
         replay = None
         if self._is_due(call):
-            arguments = Arguments(call.args, call.kwargs)
+            arguments = CopiedArguments(call.args, call.kwargs)
             replay = Replay(
                 call.module, arguments, self.context.lines.here, self._samples, self.check_time
             )

@@ -14,7 +14,7 @@ from graphscope._data.location import Location
 from graphscope._experiments.dependence.entry import entry_of
 from graphscope._experiments.dependence.runs import ModuleTest, Runs, along, change
 from graphscope._experiments.dependence.search import rounding
-from graphscope._experiments.experiment import Arguments
+from graphscope._experiments.experiment import CopiedArguments
 from graphscope._experiments.isolation import Untestable
 
 Pick = Callable[[list[Tensor]], Tensor | None]
@@ -31,7 +31,7 @@ class Replay:
     def __init__(
         self,
         module: nn.Module,
-        arguments: Arguments,
+        arguments: CopiedArguments,
         here: Callable[[], Location | None],
         samples: int | None,
         check_time: Callable[[], None],

@@ -17,7 +17,7 @@ from torch.nn import functional
 from graphscope._capture import Call, Probe, torch_private, unobserved
 from graphscope._data.experiments import Leak, TargetView
 from graphscope._data.location import Location
-from graphscope._experiments.dependence.entry import state_of
+from graphscope._experiments.dependence.entry import spread_of
 from graphscope._experiments.dependence.runs import Runs, largest_by_index
 from graphscope._experiments.isolation import model_preserved
 from graphscope._experiments.replay import NoSuchOutput, Replay, Variation
@@ -168,7 +168,7 @@ def _view(replay: Replay, match: _Match, *, is_alone: bool) -> TargetView | None
         source = position + match.offset
         moved = variation.moved(indices == source)
         by_position = moved.reshape(*moved.shape[:2], -1).any(2).movedim(dim, 0).cpu()
-        stays_behind = state_of(moved, indices >= source, noise=0) == "in place"
+        stays_behind = spread_of(moved, indices >= source, noise=0) == "in place"
         depends |= bool(moved.any())
         is_causal = stays_behind and bool(source and by_position[source + 1 :].any())
         if (by_position[position] & scored[position]).any() and not (match.offset and stays_behind):

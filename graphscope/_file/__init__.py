@@ -13,14 +13,7 @@ __all__ = ["load", "save"]
 
 
 def load(path: str | os.PathLike[str]) -> Recording:
-    """Read a recording that `rec.save("run.gscope")` or `graphscope run` wrote.
-
-    It needs neither torch nor the recorded code, and it runs nothing that the file holds.
-
-    Raises:
-        OSError: the file cannot be opened.
-        ValueError: it is cut off, damaged, too large, from a newer graphscope, or no recording.
-    """
+    """Read one .gscope file. `gs.load`, which also reads a whole job, lists the errors."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f'load() takes a path such as "run.gscope", not {type(path).__name__}')
     with container.opened(Path(path).expanduser()) as (document, arrays):

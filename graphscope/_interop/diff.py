@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphscope._data.divergence import Divergence
 from graphscope._data.edits import Diff
 from graphscope._data.recording import Recording, main_step
+from graphscope._data.side_names import own_names
 from graphscope._data.step import Step
 from graphscope._data.words import checked_names
 from graphscope._diff import diff_steps
@@ -21,8 +22,9 @@ _DOT_SUFFIXES = (".gv", ".dot")
 
 
 class Side(NamedTuple):
+    """The step that an argument of `diff` stands for, and where that came from."""
+
     step: Step
-    name: str | None = None
     drawn: bool = False
     """Whether it comes from a torchviz drawing, which leaves much out."""
     recording: Recording | None = None
@@ -48,12 +50,12 @@ def diff(a: Any, b: Any, *, names: Sequence[str] | None = None) -> Diff:
     `names` says what the report calls the two sides. If both were recorded with `values=True`,
     the report begins with where their numbers part.
     """
-    chosen = None if names is None else checked_names(names)
+    chosen = own_names(a, b) if names is None else checked_names(names)
     before, after = side(a, "first"), side(b, "second")
     found = diff_steps(
         before.step,
         after.step,
-        names=chosen or _default_names(before, after),
+        names=chosen,
         loose=before.drawn or after.drawn,
     )
     if divergence := _values_compared(before, after, found.names):
@@ -120,11 +122,11 @@ def _read(path: Path) -> Side:
     if path.suffix.lower() in _DOT_SUFFIXES or (not path.suffix and _is_text(path)):
         from graphscope._interop.gv import read_gv
 
-        return Side(read_gv(path), path.name, drawn=True)
+        return Side(read_gv(path), drawn=True)
     from graphscope._ranks.job import load
 
     recording = load(path)
-    return Side(main_step(recording), path.name, recording=recording)
+    return Side(main_step(recording), recording=recording)
 
 
 def _is_text(path: Path) -> bool:
@@ -144,9 +146,3 @@ def _holds_tensors(source: object) -> bool:
 def _is_instance(value: object, module: str, name: str) -> bool:
     """Test a type without importing its module, which a value of that type would have loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _default_names(before: Side, after: Side) -> tuple[str, str]:
-    if before.name and after.name and before.name != after.name:
-        return before.name, after.name
-    return "A", "B"

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from graphscope._data.divergence import Divergence
 from graphscope._data.recording import Recording
+from graphscope._data.side_names import own_names
 from graphscope._data.step import Step
 from graphscope._data.words import checked_names
 from graphscope._diff import diff_steps
@@ -33,8 +33,7 @@ def divergence(a: Any, b: Any, *, names: Sequence[str] | None = None) -> Diverge
         names: what the report calls the runs.
     """
     sources = [a, b]
-    own = [_name(source) for source in sources]
-    titles = checked_names(names or (own if all(own) and own[0] != own[1] else ("A", "B")))
+    titles = checked_names(names or own_names(a, b))
     # Whatever can be refused is refused before anything runs.
     recordings = {
         side: _recording(source, titles[side])
@@ -61,13 +60,6 @@ def _step_at(recording: Recording, index: int | None) -> Step:
     """Return the step with that index, or else the first that has a graph."""
     steps = [step for step in recording.steps if step.nodes] or recording.steps
     return next((step for step in steps if step.index == index), steps[0])
-
-
-def _name(source: object) -> str:
-    if isinstance(source, str | os.PathLike):
-        return Path(source).name
-    name = str(getattr(source, "__name__", ""))
-    return name if name.isidentifier() else ""
 
 
 def _recording(source: object, name: str) -> Recording:

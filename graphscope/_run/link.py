@@ -15,7 +15,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class Link:
-    """The process's end. It opens with the trial's key, since only then may pickles be trusted."""
+    """A process's end of the connection. Only after the trial's key are its pickles trusted."""
 
     def __init__(self, orders: Orders) -> None:
         self._connection = connection_over(socket.create_connection((LOOPBACK, orders.port)))

@@ -20,7 +20,6 @@ class Status(NamedTuple):
     epochs: int = 0
     updates: int = 0
     steps: int = 0
-    batches: int = 0
     seconds: float | None = None
     """How much of the budget is spent. None until the first step that counts has ended."""
     stuck_at: Location | None = None

@@ -63,7 +63,7 @@ class Pacer(Probe):
     def status(self) -> Status:
         """Describe where the process stands. It is meant to be called from another thread."""
         loop, seconds = self.context.loop, self._seconds()
-        counts = loop.iteration, loop.epochs, loop.updates, self._steps, self._batches
+        counts = loop.iteration, loop.epochs, loop.updates, self._steps
         return Status(loop.phase, *counts, seconds, None if seconds is None else self._stuck_at())
 
     def step_ended(self, index: int) -> None:

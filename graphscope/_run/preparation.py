@@ -44,7 +44,7 @@ def generators_on_our_seed() -> tuple[str, ...]:
     return tuple(name for name, test in _is_untouched.items() if not test())
 
 
-def state_of(generator: str) -> object:
+def generator_state(generator: str) -> object:
     """Return the state of a module's global generator, in a form that can be compared."""
     module = sys.modules[generator]
     if generator == "torch":
@@ -57,8 +57,8 @@ def _seed(name: str) -> None:
     module: Any = sys.modules[name]
     seed = module.seed
     seed(_SEED)
-    first = state_of(name)
-    _is_untouched[name] = lambda: state_of(name) == first
+    first = generator_state(name)
+    _is_untouched[name] = lambda: generator_state(name) == first
 
     @wraps(seed)
     def seed_again(*args: Any, **kwargs: Any) -> None:
@@ -72,5 +72,7 @@ def _seed_torch() -> None:
     """Seed torch. It remembers its seed, so a later one of the program's shows by itself."""
     torch = sys.modules["torch"]
     torch.manual_seed(_SEED)
-    first = state_of("torch")
-    _is_untouched["torch"] = lambda: torch.initial_seed() != _SEED or state_of("torch") == first
+    first = generator_state("torch")
+    _is_untouched["torch"] = lambda: (
+        torch.initial_seed() != _SEED or generator_state("torch") == first
+    )

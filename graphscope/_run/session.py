@@ -131,7 +131,10 @@ class Session:
         return saved
 
     def _save(self, reason: str | None) -> bool:
-        """Finishing may wait for a stuck device, so it must not keep another thread from saving."""
+        """Finish the recording, save it unless that is done, and return whether it is saved.
+
+        Finishing may wait for a stuck device, so it must not keep another thread from saving.
+        """
         from graphscope._data.recording import Recording
 
         try:

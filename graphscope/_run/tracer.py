@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from graphscope._data.location import Location, library_path
-from graphscope._run.preparation import generators_on_our_seed, state_of
+from graphscope._run.preparation import generator_state, generators_on_our_seed
 
 # Each look reads three generators' states, which takes about 50 µs.
 _MOST_LOOKS = 200_000
@@ -64,7 +64,10 @@ class Tracer:
 
     def _look_at_generators(self, coming: FrameType | None) -> None:
         """Blame the line that has just run for a draw, unless an import may have made that."""
-        before, self._states = self._states, {n: state_of(n) for n in generators_on_our_seed()}
+        before, self._states = (
+            self._states,
+            {n: generator_state(n) for n in generators_on_our_seed()},
+        )
         moved = [name for name, state in self._states.items() if state != before.get(name)]
         if moved and self._running and self._modules == len(sys.modules):
             source = linecache.getline(*self._running).strip() or None

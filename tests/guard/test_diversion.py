@@ -151,20 +151,20 @@ def test_links_to_the_users_files_do_not_lead_round_the_guard(project):
     assert trial(project, code) == "new\n"
 
 
-def test_caches_and_allowed_folders_are_really_written(project, tmp_path):
-    for name in ("results", "cache", "big disk"):
+def test_caches_are_really_written(project, tmp_path):
+    for name in ("cache", "cache/results", "big disk"):
         (tmp_path / name).mkdir()
     (tmp_path / "cache/huggingface").symlink_to(tmp_path / "big disk")
     code = """
         import shutil
-        for name in ("results/a", "cache/b", "cache/huggingface/c", "elsewhere"):
+        for name in ("cache/results/a", "cache/b", "cache/huggingface/c", "elsewhere"):
             open(f"../{name}", "w").close()
-        shutil.move("out", "../results")
+        shutil.move("out", "../cache/results")
         open("/dev/stdout", "w").write("said")
     """
-    assert trial(project, code, fenced=True, allow=[tmp_path / "results"]) == "said"
-    assert all((tmp_path / name).exists() for name in ("results/a", "cache/b", "big disk/c"))
-    assert (tmp_path / "results/out/model.pt").read_text() == PRECIOUS
+    assert trial(project, code, fenced=True) == "said"
+    assert all((tmp_path / name).exists() for name in ("cache/results/a", "cache/b", "big disk/c"))
+    assert (tmp_path / "cache/results/out/model.pt").read_text() == PRECIOUS
     assert not (tmp_path / "elsewhere").exists()
 
 

@@ -43,12 +43,12 @@ def test_system_files_are_never_removed(tmp_path):
         overlay.remove(overlay.find("/dev/graphscope-no-such-device"), folder=False)
 
 
-def test_files_that_changed_all_the_same_are_listed(project):
-    (project / "results").mkdir()
-    with FileGuard([project / "results"], folder=project) as guard:
+def test_files_that_changed_all_the_same_are_listed(project, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(project / "downloads"))
+    with FileGuard(folder=project) as guard:
         (project / "train.log").write_text("")
         (project / "out/model.pt").rename(project / "out/best.pt")
-        (project / "results/run.gscope").touch()
+        (project / "downloads/weights").touch()
         (project / "__pycache__").mkdir()
         assert guard.changed() == [Path("out/best.pt"), Path("out/model.pt"), Path("train.log")]
 

@@ -29,14 +29,14 @@ def environment(guard, project):
     return guard.environment({**os.environ, "PYTHONPATH": path})
 
 
-def trial(project, code, *, fenced=False, allow=()):
+def trial(project, code, *, fenced=False):
     """Run code or a file, check that it passes and changes nothing, and return what it printed.
 
     The kernel's fence is off by default, so that it cannot hide a fault in the diversion.
     """
     words = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
     before = contents(project)
-    with FileGuard(allow, folder=project) as guard:
+    with FileGuard(folder=project) as guard:
         command = [sys.executable, *words]
         done = subprocess.run(
             guard.command(command) if fenced else command,

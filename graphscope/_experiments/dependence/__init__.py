@@ -10,7 +10,7 @@ from graphscope._capture import outer_recording_paused, torch_private
 from graphscope._data.dependence import Dependence
 from graphscope._experiments.dependence.entry import entry_of
 from graphscope._experiments.dependence.runs import Runs
-from graphscope._experiments.dependence.search import Search
+from graphscope._experiments.dependence.search import LeakSearch
 from graphscope._experiments.isolation import eager_with_gradients
 
 
@@ -54,7 +54,7 @@ def _checked(f: Callable[[Any], Any], x: torch.Tensor, dim: int, causal: bool) -
 
 
 def _searched(runs: Runs, causal: bool) -> Dependence:
-    search = Search(runs, causal)
+    search = LeakSearch(runs, causal)
     leak = search.leak()
     notes = search.notes
     if leak and runs.time_first and not causal:

@@ -123,10 +123,10 @@ def _state(before: Value, after: Value | None, allowed: Tensor, noise: float) ->
         return "no such axis"
     if before.tensor is None or after.tensor is None:
         return "spread"
-    return state_of(change(before.tensor, after.tensor), allowed, noise)
+    return spread_of(change(before.tensor, after.tensor), allowed, noise)
 
 
-def state_of(moved: Tensor, allowed: Tensor, noise: float) -> State:
+def spread_of(moved: Tensor, allowed: Tensor, noise: float) -> State:
     """Return whether a change keeps to the allowed indices, along any axis that could be theirs."""
     length = len(allowed)
     if allowed.all() or not moved.any():

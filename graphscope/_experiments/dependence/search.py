@@ -25,7 +25,7 @@ def rounding(dtype: torch.dtype) -> float:
     return rounding_in(epsilon_of(dtype), LONG_SUM)
 
 
-class Search:
+class LeakSearch:
     """Asks which groups of indices are tied to others, until it finds one pair that is."""
 
     def __init__(self, runs: Runs, causal: bool) -> None:

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,19 +38,18 @@ _CACHES_AT_HOME = (".triton", ".nv", "Library/Caches")
 
 
 class FileGuard:
-    """Keeps one start of a program from changing files, except in caches and in `allow`.
+    """Keeps one start of a program from changing files, except in caches.
 
-        with FileGuard(allow=[results]) as guard:
+        with FileGuard() as guard:
             subprocess.run(guard.command(argv), env=guard.environment(os.environ))
             changed = guard.changed()
 
     Each Python process of the program must call `enter()` first. `folder` is the one that
-    `changed` watches, by default the working folder. The folders in `allow` must exist.
+    `changed` watches, by default the working folder.
     """
 
-    def __init__(self, allow: Iterable[str | Path] = (), folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         self._folder = (folder or Path.cwd()).resolve()
-        self._allowed = [os.path.realpath(path) for path in allow]
 
     def __enter__(self) -> "FileGuard":
         """Make the scratch folder, decide which folders are let through, and survey the files."""
@@ -63,7 +62,7 @@ class FileGuard:
         commands.write_stand_ins(self._scratch / "bin")
         # A cache that holds the project, as with HF_HUB_CACHE=/work, would leave it unguarded.
         caches = [cache for cache in _caches() if not self._folder.is_relative_to(cache)]
-        self._allowed += map(str, [self._scratch, *caches])
+        self._allowed = [*map(str, [self._scratch, *caches])]
         # People also keep checkpoints in the cache folder, and datasets in shared memory.
         shared = (*_main_cache().resolve().glob("*"), *_SHARED_MEMORY.resolve().glob("*"))
         others = {path for path in shared if _holds_data(path)}

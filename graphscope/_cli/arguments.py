@@ -1,4 +1,4 @@
-"""The `--budget` option of `show` and `run`."""
+"""The arguments that several commands share, apart from those of output and of trials."""
 
 import argparse
 import re
@@ -6,6 +6,25 @@ import re
 _SIZE = re.compile(
     r"(?P<count>\d{1,15}(\.\d+)?) *((?P<prefix>[KMGT])(?P<binary>i)?)?B", re.IGNORECASE
 )
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add what names a program: `module` gets the words after `-m`, and `words` any others."""
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
+    )
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def add_ignore_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--ignore`, which collects a list."""
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="WHAT",
+        help="leave out findings by kind, file or file:line; may be repeated",
+    )
 
 
 def add_budget_argument(parser: argparse._ActionsContainer) -> None:
