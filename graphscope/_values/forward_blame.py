@@ -25,6 +25,12 @@ _MOST_CALLS_LISTED = 7
 def cause_between(a: Forward, theirs: Sequence[Row], b: Forward, ours: Sequence[Row]) -> Cause:
     """Find the cause among the rows of each run that the other lacks."""
     twin, end = next(_near_twins(a, theirs, b, ours), (theirs[-1], ours[-1]))
+    # A layer's result can be nearer to a later call's by chance: sin shrinks values as tanh does.
+    if twin.op != end.op:
+        if (layer := b.altered_twin(end)) in theirs:
+            twin = layer
+        elif (layer := a.altered_twin(twin)) in ours:
+            end = layer
     theirs, ours = a.leading_to(twin, theirs), b.leading_to(end, ours)
     return _Stretch(a, _with_idle(a, theirs, ours[0]), b, _with_idle(b, ours, theirs[0])).cause()
 
@@ -80,7 +86,8 @@ class _Stretch:
         return Twins(self.theirs[-1], self.ours[-1])
 
     def cause(self) -> Cause:
-        is_input = self.is_same_call and self._odd_inputs and not self.sources
+        is_first = not self.sources and self.twin == self.theirs[0]
+        is_input = self.is_same_call and self._odd_inputs and is_first
         if start := self._origin(*self._odd_inputs[0] if is_input else (self.twin, self.row)):
             return start
         rows, ends = self._ranked(), Twins(self.theirs[-1], self.ours[-1])

@@ -466,3 +466,37 @@ def test_batches_that_a_dropout_has_shifted_are_no_difference_of_their_own():
 
     result = gs.divergence(lambda: train(0.0), lambda: train(0.5))
     assert ("dropout" in result.explanation, result.others) == (True, ()), str(result)
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_a_call_before_a_layer_is_blamed_though_a_later_one_has_a_like_effect(side):
+    def run(new):
+        torch.manual_seed(0)
+        layer, x = nn.Linear(8, 8), torch.randn(6, 8)
+        if new == (side == "new"):
+            x = x.sin()
+        layer(x).tanh().sum().backward()
+
+    result = between(run)
+    assert result.explanation == f"Before `linear`, only {side} applies `sin`."
+    assert side == "old" or result.locations[0].source == "x = x.sin()"
+
+
+def test_each_layer_that_is_built_in_forward_is_a_weight_of_its_own():
+    class Net(nn.Module):
+        def __init__(self, is_kept):
+            super().__init__()
+            self.head = nn.Linear(8, 1)
+            self.layers = nn.ModuleList(nn.Linear(8, 8) for _ in range(3 * is_kept))
+
+        def forward(self, x):
+            for number in range(3):
+                x = (self.layers[number] if self.layers else nn.Linear(8, 8))(x).tanh()
+            return self.head(x)
+
+    def run(new):
+        torch.manual_seed(0)
+        Net(is_kept=not new)(torch.ones(2, 8)).sum().backward()
+
+    result = between(run)
+    assert (result.found, result.notes) == (False, ()), str(result)

@@ -1,5 +1,6 @@
 """The entries of one step while they are collected, and their conversion to columns."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -95,14 +96,29 @@ class Log:
         )
 
 
-def _path(name: tuple[ModuleName, str] | None) -> str | None:
-    return None if name is None else f"{name[0].path}.{name[1]}".removeprefix(".")
+def _paths(names: list[tuple[ModuleName, str] | None]) -> Column[str | None]:
+    """Spell the names of a step's weights and buffers.
+
+    Layers that are built and dropped inside forward share one path, so theirs are numbered.
+    """
+    holders: dict[str, dict[ModuleName, int]] = defaultdict(dict)
+
+    def spelled(name: tuple[ModuleName, str] | None) -> str | None:
+        if name is None:
+            return None
+        owner, path = name[0], f"{name[0].path}.{name[1]}".removeprefix(".")
+        if all(module.registered for module in owner.lineage()):
+            return path
+        number = holders[path].setdefault(owner, len(holders[path]) + 1)
+        return f"{path}#{number}" if number > 1 else path
+
+    return Column.of(names).map(spelled)
 
 
 # How the fields of entries become those of `Values`.
 _COLUMNS: dict[str, Callable[[list[Any]], object]] = {
     "role op arguments location shape placement": Column.of,
-    "name": lambda names: Column.of(names).map(_path),
+    "name": _paths,
     "module": lambda modules: Column.of(modules).map(lambda module: module and module.path),
     "dtype": lambda dtypes: Column.of(dtypes).map(dtype_name),
     "in_backward opaque cut": partial(np.array, dtype=bool),
