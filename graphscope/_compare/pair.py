@@ -28,7 +28,7 @@ from graphscope._run.orders import Orders
 from graphscope._run.process import CannotRun
 from graphscope._run.tracer import Trace
 from graphscope._run.trial import Decisions, Outcome
-from graphscope._values import TwoRuns, divergence_of
+from graphscope._values import TwoRuns
 
 # A recording keeps 500 steps whole, and values cannot be followed across a gap.
 _MOST_STEPS = 480
@@ -229,10 +229,12 @@ class _Pair:
                 (file := Path(folder, "handover")).write_bytes(pickle.dumps(handover))
                 again = side.record(replace(orders, handover=str(file)), self._decisions)
             side.graph_varies = any(map(operator.ne, _graphs(side.opening), _graphs(again)))
-            own = _moment(divergence_of(side.opening.run, again.run, self._names))
-            # A side that is handed tensors is meant to part from itself where it gets them.
-            is_handed = number and (handover.outputs or handover.gradients)
-            side.values_vary = between < _NEVER and (own < between if is_handed else own <= between)
+            itself = TwoRuns(side.opening.run, again.run, self._names)
+            own = _moment(itself.divergence)
+            side.values_vary = between < _NEVER and own <= between
+            if number and own == between and (handover.outputs or handover.gradients):
+                # A side that is handed tensors is meant to part from itself, but not before then.
+                side.values_vary = itself.part_on_the_way_to(min(handover.outputs, default=-1))
             reports[number] = again.reports[0]
             return again.run, reports[number].handover or handover
 

@@ -15,12 +15,13 @@ from graphscope._data.divergence import Divergence
 from graphscope._data.recording import Recording, why_incomplete
 from graphscope._values.bridges import gradient_bridges, output_bridges
 from graphscope._values.cause import Twins
+from graphscope._values.gaps import between
 from graphscope._values.gradient_check import gradient_check
 from graphscope._values.jobs import across_ranks
 from graphscope._values.others import is_solid
 from graphscope._values.outcome import losses_of, unseen_part
 from graphscope._values.result import placed, repeats, result_of, with_others
-from graphscope._values.run import Run
+from graphscope._values.run import Run, first
 from graphscope._values.walk import Walk
 
 # These read badly as the subjects of sentences.
@@ -84,6 +85,17 @@ class TwoRuns:
         outputs, gradients = ({ours.number: theirs.number for theirs, ours in f} for f in found)
         return outputs, gradients
 
+    def part_on_the_way_to(self, number: int) -> bool:
+        """Return whether two runs of one program make this entry from other inputs or arguments."""
+        if self._walk is None or self._walk.check is None:
+            return False
+        a, b = self._walk.check.forward.sides
+        twin, row = (first(r for r in side.graph if r.number == number) for side in (a, b))
+        inputs = zip(a.graph.get(twin, ()), b.graph.get(row, ()), strict=False)
+        return twin.call != row.call or any(
+            between(theirs, ours).aligned > b.tolerance[ours] for theirs, ours in inputs
+        )
+
     def add_first_of(self, rerun: "TwoRuns") -> bool:
         """Add what a rerun with tensors handed over shows first. Return whether it shows any."""
         own, walk = self._walk, rerun._walk
@@ -96,8 +108,8 @@ class TwoRuns:
         )
         if walk.earlier.rounds != own.earlier.rounds or not is_same_course:
             return False  # It is a consequence, or the rerun took another course.
-        first, new = self.divergence, placed(walk.causes[0], self.names)
-        if not repeats(first, new):
-            others = [other for other in first.others if not repeats(other, new)]
-            self.divergence = with_others(first, [*others, new])
+        known, new = self.divergence, placed(walk.causes[0], self.names)
+        if not repeats(known, new):
+            others = [other for other in known.others if not repeats(other, new)]
+            self.divergence = with_others(known, [*others, new])
         return True

@@ -48,6 +48,14 @@ def test_a_slight_change_is_found_behind_a_large_one(tmp_path, divergence):
     assert [each["locations"][0]["line"] for each in (found, *found["others"])] == [8, 9]
 
 
+def test_a_call_that_is_random_on_the_second_side_alone_is_put_down_to_chance(tmp_path, capfd):
+    scripts = [tmp_path / "a.py", tmp_path / "b.py"]
+    for script, factor in zip(scripts, (1, "1.1 + random.SystemRandom().random()"), strict=True):
+        script.write_text(PROGRAM.format(1, "tanh", f"({factor})"))
+    assert main(["compare", *map(str, scripts)]) == 125
+    assert "b.py gave other values" in " ".join(capfd.readouterr().out.split())
+
+
 EVALUATES = """\
 import torch
 model = torch.nn.Linear(6, 6)
