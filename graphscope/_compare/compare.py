@@ -15,7 +15,6 @@ from graphscope._compare.hook_times import with_hooks
 from graphscope._compare.node_times import (
     at_one_speed,
     undisturbed,
-    with_times,
     within,
     without_own_cost,
 )
@@ -34,6 +33,7 @@ from graphscope._data.edits import Diff
 from graphscope._data.step import Step
 from graphscope._data.timing import Timing
 from graphscope._diff import diff_steps
+from graphscope._diff.rows import with_times
 
 # What forward leaves in the CPU's caches moved one and the same backward pass by up to 5 µs, which
 # is over 5% of a tiny model's.

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from graphscope._data.column import Floats
 from graphscope._data.nodes import Nodes
 from graphscope._data.timing import Timing
+from graphscope._diff.rows import typical_times
 
 
 def undisturbed(nodes: Nodes, repeats: Sequence[Nodes]) -> Nodes:
@@ -18,12 +18,8 @@ def undisturbed(nodes: Nodes, repeats: Sequence[Nodes]) -> Nodes:
     A median would let stalls in, and a minimum would rest on one lucky moment.
     """
     labels = nodes.structure
-    alike = [
-        repeat.measures.seconds
-        for repeat in repeats
-        if repeat.structure.op == labels.op and repeat.structure.edges == labels.edges
-    ]
-    return with_times(nodes, np.sort(alike, axis=0)[(len(alike) - 1) // 4]) if alike else nodes
+    alike = [r for r in repeats if (r.structure.op, r.structure.edges) == (labels.op, labels.edges)]
+    return typical_times(nodes, alike or [nodes], 0.25)
 
 
 def at_one_speed(first: Nodes, second: Nodes, timing: Timing) -> list[Floats]:
@@ -74,7 +70,3 @@ def within(times: Sequence[Floats], timing: Timing) -> list[Floats]:
     """Shrink profiled operations to fit the uninstrumented time. The rest of that is Python's."""
     profiled, plain = float(np.nansum(np.concatenate(times))), sum(filter(None, timing.seconds))
     return [side * (plain / profiled) if profiled > plain else side for side in times]
-
-
-def with_times(nodes: Nodes, seconds: Floats) -> Nodes:
-    return replace(nodes, measures=replace(nodes.measures, seconds=seconds))

@@ -13,7 +13,6 @@ import numpy as np
 from graphscope._capture import Handover
 from graphscope._compare.handover import look_further
 from graphscope._compare.hook_times import HookTime, time_hooks, usual_times
-from graphscope._compare.node_times import with_times
 from graphscope._compare.program import Program, Runner, StepFunction
 from graphscope._compare.random_state import RandomState
 from graphscope._compare.recorded_calls import RecordedCalls, record_calls
@@ -24,6 +23,7 @@ from graphscope._data.finding import SEVERITIES, Finding
 from graphscope._data.recording import Recording
 from graphscope._data.step import Step
 from graphscope._diff import diff_steps
+from graphscope._diff.rows import with_times
 from graphscope._diff.value_edits import with_divergence
 from graphscope._record import record
 from graphscope._values import TwoRuns

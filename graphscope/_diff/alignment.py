@@ -47,14 +47,6 @@ def gaps(matches: Rows, length: int) -> Iterator[tuple[Rows, Rows]]:
         )
 
 
-def align_twice(fine: Codes, coarse: Codes) -> Rows:
-    """Align by the fine codes, and then what lies between their pairs by the coarse ones."""
-    matches = align(*fine)
-    for before, after in gaps(matches, len(fine.after)):
-        align_rows(matches, coarse, before, after)
-    return matches
-
-
 def _common_length(before: Numbers, after: Numbers) -> int:
     length = min(len(before), len(after))
     return int(np.append(before[:length] != after[:length], True).argmax())

@@ -7,10 +7,12 @@ import numpy as np
 from graphscope._data.column import Mask, Rows
 from graphscope._data.edits import Edits, inverse, rows_where
 from graphscope._data.nodes import Nodes
+from graphscope._data.ops import COMPILED
 from graphscope._data.structure import LABELS, Structure
+from graphscope._diff.compiled import plain_path
 from graphscope._diff.graph import Graph
-from graphscope._diff.labels import Labels, differing
-from graphscope._diff.search import best_matching
+from graphscope._diff.labels import Labels, differing, shared_codes
+from graphscope._diff.search import best_matching, match_unique
 from graphscope._diff.similarity import plainly_unrelated, share_too_little
 from graphscope._diff.wiring import compare_wiring
 
@@ -28,6 +30,8 @@ def backward_edits(before: Nodes, after: Nodes, *, loose: bool, from_end: bool) 
     else:
         matches = _matched_backwards(old, new, loose, from_end)
     matches = _without_false_replacements(*graphs, labels, matches)
+    if (COMPILED in old.op.values) != (COMPILED in new.op.values):
+        matches = _across_compiling(old, new, labels, matches)
     wiring = compare_wiring(*graphs, matches)
     too_different = share_too_little(*graphs, matches, len(wiring.moves))
     return Edits(before, after, matches, labels.differences(matches), *wiring, too_different)
@@ -57,6 +61,18 @@ def _without_false_replacements(before: Graph, after: Graph, labels: Labels, mat
     kept_after = np.append(kept, False)[inverse(matches, len(after))]
     founded = _downstream(before, kept) | _downstream(after, kept_after)[matches]
     return np.where(replaced & ~founded, -1, matches)
+
+
+def _across_compiling(old: Structure, new: Structure, labels: Labels, matches: Rows) -> Rows:
+    """Correct the matches between an eager graph and a compiled one.
+
+    A region stands for no single node, and takes its parameters in an order of its own. So no op
+    replaces another, and parameters go by their names.
+    """
+    namesakes = np.full_like(matches, -1)
+    match_unique(namesakes, shared_codes(*(side.parameter.map(plain_path) for side in (old, new))))
+    is_void = differing(labels.op, matches) | np.isin(matches, namesakes)
+    return np.where(is_void | (namesakes >= 0), namesakes, matches)
 
 
 def _downstream(graph: Graph, rows: Mask) -> Mask:

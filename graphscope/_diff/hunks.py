@@ -10,13 +10,14 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from graphscope._data.column import Column, Mask, Rows
-from graphscope._data.edits import Change, Edits, Rewiring, rows_where
+from graphscope._data.edits import Change, Edits, Rewiring
 from graphscope._data.location import Location
 from graphscope._data.module_paths import common_module, unnumbered
 from graphscope._data.nodes import Node
 from graphscope._diff.cuts import uncut_rows
 from graphscope._diff.global_edits import global_edits, local_changes, local_differences
 from graphscope._diff.labels import mixed
+from graphscope._diff.rows import last_matches
 from graphscope._diff.whole_modules import whole_modules
 
 Kind = Literal["removed", "added", "changed", "rewired"]
@@ -96,8 +97,7 @@ def _entries(edits: Edits, kind: Kind, rows: Rows, local: Mapping[str, Mask]) ->
     side, shown = after, rows if kind in ("removed", "added") else matches[rows]
     positions = 2 * shown
     if kind == "removed":  # It stands just behind the match of the last row that has one.
-        side, matched = before, rows_where(matches >= 0)
-        positions = 2 * np.r_[-1, matches[matched]][np.searchsorted(matched, rows)] + 1
+        side, positions = before, 2 * last_matches(matches, rows) + 1
     columns = [side.op, side.location, side.module.map(_unnumbered)]
     if kind in ("removed", "added"):
         columns += [side.arguments, side.parameter.map(_unnumbered)]

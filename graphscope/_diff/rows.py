@@ -1,4 +1,4 @@
-"""Builds a graph from the rows of others."""
+"""Builds a graph from the rows of others, and places the rows of one graph in another."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphscope._data.column import Column, Rows
+from graphscope._data.column import Column, Floats, Mask, Rows
 from graphscope._data.nodes import MEASURES, Measures, Nodes
 from graphscope._data.structure import LABELS, Edges, Structure
 
@@ -32,3 +32,20 @@ def picked(graphs: Sequence[Nodes], rows: Rows, edges: Edges | None = None) -> N
 def relabelled(nodes: Nodes, **columns: Any) -> Nodes:
     """Return the same nodes with other values in some columns of labels."""
     return replace(nodes, structure=replace(nodes.structure, **columns))
+
+
+def with_times(nodes: Nodes, seconds: Floats) -> Nodes:
+    """Return the same nodes with other times."""
+    return replace(nodes, measures=replace(nodes.measures, seconds=seconds))
+
+
+def typical_times(nodes: Nodes, repeats: Sequence[Nodes], quantile: float) -> Nodes:
+    """Give each node a quantile of its times in repeats of the graph, so that no stall counts."""
+    times = [repeat.measures.seconds for repeat in repeats]
+    return with_times(nodes, np.sort(times, axis=0)[int(quantile * (len(times) - 1))])
+
+
+def last_matches(matches: Rows, removed: Rows, among: Mask | bool = True) -> Rows:
+    """Return the row after that each removed row stands behind: the last match before it, or -1."""
+    kept = np.flatnonzero((matches >= 0) & among)
+    return np.append(-1, matches[kept])[np.searchsorted(kept, removed)]

@@ -13,7 +13,7 @@ import numpy as np
 from graphscope._data.column import Mask, Rows
 from graphscope._data.edits import inverse, rows_where
 from graphscope._data.fingerprint import node_hashes
-from graphscope._diff.alignment import align_twice
+from graphscope._diff.alignment import align, align_rows, gaps
 from graphscope._diff.graph import Graph
 from graphscope._diff.growth import Rules, grown
 from graphscope._diff.labels import Codes, Labels, Numbers, combined, differing, in_common
@@ -121,7 +121,9 @@ class _Search:
         ops = Codes(self._labels.op.before[old], self._labels.op.after[new])
         tried: list[Rows] = []
         for fine in self._labels.finest_first():
-            found = align_twice(Codes(fine.before[old], fine.after[new]), ops)
+            found = align(fine.before[old], fine.after[new])
+            for between in gaps(found, len(new)):
+                align_rows(found, ops, *between)
             if not any(np.array_equal(found, earlier) for earlier in tried):
                 tried.append(found)
                 matches = self._nothing.copy()
@@ -151,8 +153,8 @@ class _Search:
         """Grow from anchors, whatever the order: first trusting the names, and then not."""
         graphs, labels = (self._before, self._after), self._labels
         named = combined(labels.op, labels.names)
-        yield self._grown(anchored(*graphs, self._nothing, named), at_home=True)
-        yield self._grown(anchored(*graphs, self._nothing, labels.op))
+        yield self._grown(anchored(*graphs, named), at_home=True)
+        yield self._grown(anchored(*graphs, labels.op))
 
     def _repairs(self) -> Iterator[Rows]:
         """Undo the pairs around each edit, and match those nodes afresh."""
@@ -182,13 +184,13 @@ class _Search:
         return [*surroundings, labels.exact, labels.names, labels.lines]
 
 
-def anchored(before: Graph, after: Graph, matches: Rows, labels: Codes) -> Rows:
-    """Also match the nodes whose whole ancestry, or else whole descent, is unique on both sides.
+def anchored(before: Graph, after: Graph, labels: Codes) -> Rows:
+    """Match the nodes whose whole ancestry, or else whole descent, is unique on both sides.
 
     Ancestry goes first and descent respects its pairs. Taken at once, the two would line up a loop
     from opposite ends.
     """
-    matches = matches.copy()
+    matches = np.full(len(before), -1, np.int32)
     for upstream in (True, False):
         matched_after = np.where(inverse(matches, len(after)) >= 0, np.arange(len(after)), -1)
         hashes = Codes(

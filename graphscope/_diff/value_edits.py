@@ -8,6 +8,7 @@ from graphscope._data.column import Rows
 from graphscope._data.divergence import Divergence
 from graphscope._data.edits import Diff, Edits, rows_where
 from graphscope._diff.hunks import Hunk
+from graphscope._diff.rows import last_matches
 
 
 def with_divergence(diff: Diff, divergence: Divergence) -> Diff:
@@ -64,6 +65,4 @@ def _places_of_other_edits(edits: Edits, divergence: Divergence) -> Rows:
     after, removed = np.append(edits.added_rows, kept), edits.removed_rows
     ours = edits.after.structure.location.where(lambda place: place in divergence.locations[:1])
     theirs = edits.before.structure.location.where(lambda p: bool(p) and p == divergence.before)
-    rows = np.arange(len(edits.matches))
-    last_match = edits.matches[np.maximum.accumulate(np.where(edits.matches >= 0, rows, 0))]
-    return np.append(after[~ours[after]], last_match[removed[~theirs[removed]]])
+    return np.append(after[~ours[after]], last_matches(edits.matches, removed[~theirs[removed]]))

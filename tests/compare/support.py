@@ -1,6 +1,8 @@
 """Small programs, and a GPU that exists only as arithmetic."""
 
+import itertools
 import time
+from unittest import mock
 
 import torch
 from torch import nn
@@ -11,6 +13,12 @@ import graphscope as gs
 def quickly(a, b, **options):
     """A comparison for tests that need no verdict on time."""
     return gs.compare(a, b, seconds=0.01, **options)
+
+
+def with_a_verdict(a, b):
+    """A comparison of 90 rounds. On a busy machine, a budget in seconds would hold too few."""
+    with mock.patch("graphscope._compare.rounds.perf_counter", itertools.count().__next__):
+        return gs.compare(a, b, seconds=95)
 
 
 def small_model(seed=0):

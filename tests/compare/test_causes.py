@@ -9,8 +9,9 @@ from torch.nn import functional
 
 import graphscope as gs
 from graphscope._compare.causes import causes
-from graphscope._compare.node_times import at_one_speed, with_times, without_own_cost
-from tests.compare.support import SlowBackward, quickly, small_model, step_of
+from graphscope._compare.node_times import at_one_speed, without_own_cost
+from graphscope._diff.rows import with_times
+from tests.compare.support import SlowBackward, quickly, small_model, step_of, with_a_verdict
 
 
 def shared_heavy_line(model, x):
@@ -28,7 +29,7 @@ def slowed(model, x):
 
 
 def test_the_line_that_got_dearer_is_blamed_and_not_the_dearest():
-    result = gs.compare(step_of(small_model(), plain), step_of(small_model(), slowed), seconds=1.5)
+    result = with_a_verdict(step_of(small_model(), plain), step_of(small_model(), slowed))
     assert result.backward.verdict == "slower"
     cause = result.time_causes[0]
     assert cause.location.source == "y = SlowBackward.apply(y * 1, 0.003)"
@@ -37,7 +38,7 @@ def test_the_line_that_got_dearer_is_blamed_and_not_the_dearest():
 
 
 def test_a_speed_up_names_the_line_that_went_away():
-    result = gs.compare(step_of(small_model(), slowed), step_of(small_model(), plain), seconds=1.5)
+    result = with_a_verdict(step_of(small_model(), slowed), step_of(small_model(), plain))
     assert result.backward.verdict == "faster"
     assert result.time_causes[-1].location.source == "y = SlowBackward.apply(y * 1, 0.003)"
     assert "of the decrease" in str(result)
@@ -55,7 +56,7 @@ def test_time_in_a_leafs_hook_goes_to_the_hook():
 
         return step_of(small_model(), loss)
 
-    cause = gs.compare(build(0), build(0.003), seconds=0.5).time_causes[0]
+    cause = with_a_verdict(build(0), build(0.003)).time_causes[0]
     assert cause.op == "hook"
     assert cause.location.source.startswith("bias.register_post_accumulate_grad_hook")
 
@@ -71,7 +72,7 @@ def test_a_stall_while_hooks_are_timed_does_not_move_the_blame():
         bias.register_post_accumulate_grad_hook(hook)
         return step_of(small_model(), lambda model, x: (model(x) + bias).sum())
 
-    assert gs.compare(build(0), build(0.003), seconds=0.5).time_causes[0].op == "hook"
+    assert with_a_verdict(build(0), build(0.003)).time_causes[0].op == "hook"
 
 
 def test_a_slower_forward_alone_is_traced_to_its_operation():
@@ -81,7 +82,7 @@ def test_a_slower_forward_alone_is_traced_to_its_operation():
         large.sum()
         large @ large
 
-    result = gs.compare(lambda: large.sum(), wasteful, seconds=1)
+    result = with_a_verdict(lambda: large.sum(), wasteful)
     assert result.forward.verdict == "slower"
     cause = result.time_causes[0]
     assert (cause.op, cause.location.source) == ("aten::matmul", "large @ large")
@@ -190,6 +191,6 @@ def test_a_slow_hook_is_blamed_on_the_hook(kind):
 
     hooked = small_model()
     getattr(hooked[2].weight, kind)(dawdle)
-    result = gs.compare(step_of(small_model()), step_of(hooked), seconds=0.7)
+    result = with_a_verdict(step_of(small_model()), step_of(hooked))
     assert result.time_causes[0].location.source == "def dawdle(_):"
     assert f"is the hook at {result.time_causes[0].location}." in str(result)

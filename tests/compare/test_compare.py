@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import graphscope as gs
-from tests.compare.support import SlowBackward, batch, quickly, small_model, step_of
+from tests.compare.support import SlowBackward, batch, quickly, small_model, step_of, with_a_verdict
 
 
 def test_the_callers_random_state_is_restored_also_after_an_error():
@@ -90,19 +90,19 @@ def test_one_function_twice_is_pointed_out_however_it_is_wrapped():
     assert not quickly(lambda: batch() * 2, lambda: batch() * 3).same_function
 
 
-def test_the_first_step_is_diffed_and_timed_on_its_own():
-    calls = itertools.count()
+def test_the_first_step_is_diffed_and_timed_on_its_own(monkeypatch):
+    laps = []
+    monkeypatch.setattr("graphscope._compare.stopwatch.perf_counter", lambda: sum(laps))
 
     def warms_up(model, x):
-        if next(calls) == 0:
-            time.sleep(0.5)
-            return model(x).clone().square().sum()
-        return model(x).square().sum()
+        laps.append(1 if laps else 500)
+        return (model(x) if len(laps) > 1 else model(x).clone()).square().sum()
 
     result = quickly(step_of(small_model()), step_of(small_model(), warms_up))
     assert result.diff.identical
     assert [node.op for node in result.first_step_diff.backward.added] == ["CloneBackward0"]
-    assert result.sides[1].first_call_seconds > 0.3 > result.step.seconds[1]
+    assert result.sides[1].first_call_seconds == pytest.approx(500, rel=0.05)
+    assert result.step.seconds[1] == 1
     assert "First step:" in str(result)
 
 
@@ -125,14 +125,14 @@ def test_identical_graphs_with_different_times_list_what_else_differs():
         time.sleep(0.002)
         loss.backward()
 
-    result = gs.compare(lambda: (weight * rows).sum().backward(), fussy, seconds=3)
+    result = with_a_verdict(lambda: (weight * rows).sum().backward(), fussy)
     listed = str(result).partition("What else differs")[2]
     for fact in ("strides into aten::mul", "float64", "aten::to", "1 item", "allocations"):
         assert fact in listed
 
 
 def test_time_outside_torch_is_blamed_on_no_line():
-    result = gs.compare(batch, lambda: (batch(), time.sleep(0.005)), seconds=0.7)
+    result = with_a_verdict(batch, lambda: (batch(), time.sleep(0.005)))
     assert "Little of the increase shows in torch's operations" in str(result)
 
 

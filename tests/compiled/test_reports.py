@@ -1,6 +1,7 @@
 """Diffs and pictures of compiled steps."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -119,3 +120,19 @@ def test_an_input_that_moves_inside_a_region_is_a_difference():
 
     [moved] = gs.diff(residual(True), residual(False)).inside.rewired
     assert (moved.old_source.op, moved.new_source.op) == ("sin", "cos")
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_compiling_changes_neither_gradient_norms_nor_who_holds_parameters(is_whole):
+    def run(wrap):
+        torch.manual_seed(0)
+        model = nn.Sequential(*(Block() for _ in range(8)))
+        if not is_whole:
+            model[3] = wrap(model[3])
+        model = wrap(model) if is_whole else model
+        return trained(model, sizes=(3, 3), gradients=True, memory=True)
+
+    text = str(gs.diff(run(lambda model: model), run(compiled)))
+    assert "is compiled, with 1 region" in text
+    assert "Gradient norms differ" not in text
+    assert not re.search(r"B +(parameters|gradients) ", text), text

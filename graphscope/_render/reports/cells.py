@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from graphscope._data.location import Location
-from graphscope._data.words import UNKNOWN, shortened, signed
+from graphscope._data.words import UNKNOWN, dimensions, shortened, signed
+
+# It loads numpy, which `graphscope run` must not do before the program has set its threads.
+if TYPE_CHECKING:
+    from graphscope._data.structure import Shapes
 
 ROWS = 8
 _SOURCE_WIDTH = 64
+_MOST_SHAPES = 3
 
 
 def label(location: Location | None) -> str:
@@ -47,6 +53,13 @@ def quoted(*locations: Location | None) -> list[tuple[str, str]]:
 def own_caller(location: Location | None) -> Location | None:
     """Return the user's own line behind a line of an installed package."""
     return location.own_line if location and location.package else None
+
+
+def shapes_text(shapes: "Shapes | None") -> str:
+    """Spell a node's shapes or strides, and of many only the first few. Unknown ones give ""."""
+    if shapes and len(shapes) > _MOST_SHAPES + 1:
+        return f"{dimensions(shapes[:_MOST_SHAPES])}, … ({len(shapes):,} in all)"
+    return dimensions(shapes or ())
 
 
 def change_cell(spell: Callable[[float], str], change: float) -> str:

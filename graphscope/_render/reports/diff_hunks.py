@@ -8,13 +8,13 @@ from graphscope._data.edits import Change, Edits, Input, Move, Rewiring
 from graphscope._data.module_paths import common_module
 from graphscope._data.nodes import Node, Nodes, total
 from graphscope._data.ops import LEAF
-from graphscope._data.words import at_most, dimensions, duration, listing, module_name, plural, size
+from graphscope._data.words import at_most, duration, listing, module_name, plural, size
 from graphscope._diff.cuts import Cut, cuts
 from graphscope._diff.hunks import Hunk, Line
 from graphscope._diff.layout import layout_changes
 from graphscope._diff.whole_modules import WholeModules, whole_modules
 from graphscope._render.document import Listing, Tone
-from graphscope._render.reports.cells import place_cells
+from graphscope._render.reports.cells import place_cells, shapes_text
 from graphscope._render.reports.diff_sentences import folded_names, module_words, node_place
 
 _MOST_LINES = 16
@@ -75,7 +75,7 @@ def _cut_listing(cut: Cut) -> Listing:
     extent = plural(len(cut.rows), "node") + (f" in {module_words(around)}" if around else "")
     names = cut.parameters if len(cut.parameters) <= _MOST_LINES else folded_names(cut.parameters)
     if unnamed := [leaf for row in cut.leaves.tolist() if not (leaf := cut.nodes[row]).parameter]:
-        shapes = listing([_shapes(leaf) for leaf in unnamed])
+        shapes = listing([shapes_text(leaf.shapes) for leaf in unnamed])
         names.append(f"{plural(len(unnamed), 'parameter')} without a name ({shapes})")
     places = Counter(
         f"The cut {'is' if cut.lost else 'was'} between {node_place(cut.nodes[end])} "
@@ -120,7 +120,7 @@ def _facts(node: Node, line: Line, edits: Edits) -> Iterator[str | None]:
     yield node.op
     yield listing(folded_names(filter(None, structure.parameter.distinct(line.rows))))
     if node.shapes and len(structure.shapes.distinct(line.rows)) == 1:
-        yield _shapes(node)
+        yield shapes_text(node.shapes)
     yield node.arguments and f"({node.arguments})"
 
 
@@ -130,7 +130,7 @@ def _field(change: Change, name: str) -> str:
     if name == "order":
         return "runs at another point"
     if name == "shapes":
-        return f"{_shapes(before)} → {_shapes(after)}"
+        return f"{shapes_text(before.shapes)} → {shapes_text(after.shapes)}"
     if name == "strides":
         words = ", ".join(f"{old} → {new}" for old, new in layout_changes(before, after))
         pairs = zip(before.strides or (), after.strides or (), strict=False)
@@ -138,12 +138,6 @@ def _field(change: Change, name: str) -> str:
         return f"{words}{', ' if words else ''}strides {', '.join(numbers)}"
     values = (str(getattr(node, name)) for node in (before, after))
     return " → ".join(f"({value})" if "," in value else value for value in values)
-
-
-def _shapes(node: Node) -> str:
-    shapes = node.shapes or ()
-    more = f", … ({len(shapes):,} in all)" if len(shapes) > _MOST_ITEMS + 1 else ""
-    return dimensions(shapes[:_MOST_ITEMS] if more else shapes) + more
 
 
 def _move(move: Move, edits: Edits) -> str:

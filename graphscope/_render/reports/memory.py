@@ -11,6 +11,7 @@ from graphscope._data.module_paths import with_wildcards
 from graphscope._data.step import Step
 from graphscope._data.ways_to_fit import NOTABLE_WASTE, Way, WaysToFit, highest_step
 from graphscope._data.words import duration, listing, module_name, plural, share, signed, size
+from graphscope._diff.compiled import plain_path
 from graphscope._diff.labels import line_text
 from graphscope._render.dispatch import reporter
 from graphscope._render.document import (
@@ -258,8 +259,10 @@ def _moved(before: Memory, after: Memory) -> list[list[str]]:
     examples: dict[object, Holder] = {}
     for sign, memory in ((-1, before), (1, after)):
         for holder in memory.at_peak:
-            module = holder.module and with_wildcards(holder.module)
-            key = holder.kind, module, line_text(holder.location)
+            module = holder.module and with_wildcards(plain_path(holder.module))
+            # A layer's gradients are the same ones, whichever line or compiled call leads to them.
+            is_of_layer = module and holder.kind == "gradients"
+            key = holder.kind, module, None if is_of_layer else line_text(holder.location)
             changes[key] += sign * holder.bytes
             examples[key] = replace(holder, module=module)
     least = _NOTABLE * max(before.peak_bytes, after.peak_bytes)

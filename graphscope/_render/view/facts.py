@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from graphscope._data.nodes import Node, total
-from graphscope._data.structure import Shapes
 from graphscope._data.words import UNKNOWN, dimensions, duration, listing, module_name, size
-from graphscope._render.reports.cells import label_and_source
-from graphscope._render.view import labels
+from graphscope._render.reports.cells import label_and_source, shapes_text
+from graphscope._render.view import labels, names
 from graphscope._render.view.group import Group
 from graphscope._render.view.options import norm
 
@@ -37,7 +36,8 @@ def facts(group: Group) -> Iterator[Fact]:
                 yield name, *dict.fromkeys(side[name] or _ABSENT for side in described)
     else:
         kind = labels.module_type(group) if group.kind == "module" else ""
-        yield from (fact for fact in (("module", group.module), ("type", kind)) if fact[1])
+        module = names.as_known(group, group.module)
+        yield from (fact for fact in (("module", module), ("type", kind)) if fact[1])
         yield "nodes", *dict.fromkeys(f"{len(rows):,}" for _, rows in sides)
     if group.edits and group.node_count > 1:
         yield "edits", ", ".join(f"{n:,} {mark.name.lower()}" for mark, n in group.edits.items())
@@ -70,25 +70,21 @@ def _described(node: Node) -> dict[str, str | None]:
         "op": node.op,
         "module": module_name(node.module),
         "called from": ", ".join(callers[:_MOST_CALLERS]),
-        "shapes": _shapes(node.shapes),
-        "strides": _shapes(node.strides),
+        "shapes": shapes_text(node.shapes),
+        "strides": shapes_text(node.strides),
         "dtype": node.dtype,
         "arguments": node.arguments,
         "saved tensors": listing(saved, most=6),
     }
 
 
-def _shapes(shapes: Shapes | None) -> str:
-    return listing([dimensions((shape,)) for shape in shapes or ()])
-
-
 def _parameter_facts(group: Group, *, with_norms: bool) -> Iterator[Fact]:
     """Name the parameters in an op's box, with their gradient norms, which are not the op's."""
     nodes = group.scene.nodes
     leaves = group.rows[nodes.structure.parameter.take(group.rows).where(bool)]
-    if names := [str(name) for name in nodes.structure.parameter.distinct(leaves)]:
-        yield "parameters", listing(names)
-    if others := [other for name in names for other in group.scene.tied_names.get(name, ())]:
+    if paths := [str(name) for name in nodes.structure.parameter.distinct(leaves)]:
+        yield "parameters", listing(paths)
+    if others := [other for name in paths for other in group.scene.tied_names.get(name, ())]:
         yield "tied to", listing(others)
     for leaf in map(nodes.__getitem__, leaves[:_MOST_PARAMETERS]):
         if with_norms and leaf.gradient_norm is not None:

@@ -154,7 +154,7 @@ class _Opener:
             return _ASKED, group.level
         if options.focus and not (group.parent and group.parent.spotlit.all()):
             return _ASKED, group.start
-        if group.scene.side_by_side and group.parent is self._root:
+        if group.scene.side_modules and group.parent is self._root:
             return _ASKED, group.start
         share = self._share(group)
         return (_HOT, -share) if self._is_hot(group, share) else None
@@ -183,7 +183,7 @@ class _Opener:
     def _share(self, group: Group) -> float:
         """Return a group's share of the graph's weight, or of its side's if there are two."""
         whole = group
-        while whole.parent and not (group.scene.side_by_side and whole.parent is self._root):
+        while whole.parent and not (group.scene.side_modules and whole.parent is self._root):
             whole = whole.parent
         return self._weight(group) / (self._weight(whole) or 1)
 

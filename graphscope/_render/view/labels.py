@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphscope._data.column import Rows
 from graphscope._data.location import Location
-from graphscope._data.nodes import Node, Nodes
+from graphscope._data.nodes import Nodes
 from graphscope._data.ops import LEAF
 from graphscope._data.words import dimensions, plural
 from graphscope._render.view import names
@@ -93,7 +93,7 @@ def _op_detail(group: Group) -> str:
         (
             node.arguments,
             node.dtype,
-            _shapes(node),
+            dimensions((*dict.fromkeys(node.shapes or ()),)),  # A split has one shape many times.
             f"strides {dimensions(node.strides)}" if node.strides else None,
         )
         for node in group.scene.sides(group.row)
@@ -102,11 +102,6 @@ def _op_detail(group: Group) -> str:
         if old and new and old != new:
             return f"{old} → {new.removeprefix('strides ')}"
     return names.summary(names.parameter_names(group)) or sides[-1][2] or ""
-
-
-def _shapes(node: Node) -> str | None:
-    """Spell a node's shapes, each once: a split has the same one many times."""
-    return dimensions(tuple(dict.fromkeys(node.shapes))) if node.shapes else None
 
 
 def _module_title(group: Group) -> str:

@@ -15,7 +15,7 @@ from graphscope._data.nodes import Nodes
 from graphscope._data.step import Step
 from graphscope._diff.global_edits import global_edits, local_changes
 from graphscope._diff.regions import opened_edits, opened_rows
-from graphscope._diff.rows import picked, relabelled
+from graphscope._diff.rows import last_matches, picked, relabelled
 from graphscope._diff.value_edits import parting_row
 from graphscope._render.view.regions import with_open_regions
 from graphscope._render.view.scene import Mark, Marks, Origins, Scene, Wires, scene_rows, wires_of
@@ -40,9 +40,10 @@ def diff_scene(diff: Diff) -> Scene:
         edits = diff.inside or opened_edits(before.nodes, after.nodes)
         before, after = with_open_regions(before), with_open_regions(after)
         edits = replace(edits, before=before.nodes, after=after.nodes)
-    if edits.too_different:
-        old, old_calls = _under(f"before: {diff.names[0]}", edits.before, before)
-        new, new_calls = _under(f"after: {diff.names[1]}", edits.after, after)
+    side_modules = [f"before: {diff.names[0]}", f"after: {diff.names[1]}"] * edits.too_different
+    if side_modules:
+        old, old_calls = _under(side_modules[0], edits.before, before)
+        new, new_calls = _under(side_modules[1], edits.after, after)
         edits = Edits(
             edits.before, edits.after, np.full_like(edits.matches, -1), too_different=True
         )
@@ -70,6 +71,7 @@ def diff_scene(diff: Diff) -> Scene:
         node_rows,
         origins,
         parting,
+        side_modules,
     )
 
 
@@ -96,11 +98,9 @@ def _under(side: str, nodes: Nodes, step: Step) -> tuple[Nodes, Mapping[str, Mod
 def _interleaved(edits: Edits) -> Origins:
     """Put each removed row behind the last surviving operation that came before it."""
     matches, count = edits.matches, len(edits.after)
-    removed = edits.removed_rows
-    survivors = np.flatnonzero((matches >= 0) & ~edits.before.structure.is_leaf)
-    gaps = np.append(0, matches[survivors] + 1)[np.searchsorted(survivors, removed)]
+    gaps = last_matches(matches, edits.removed_rows, ~edits.before.structure.is_leaf) + 1
     before, after = inverse(matches, count), np.arange(count, dtype=np.int32)
-    return Origins(edits, np.insert(before, gaps, removed), np.insert(after, gaps, -1))
+    return Origins(edits, np.insert(before, gaps, edits.removed_rows), np.insert(after, gaps, -1))
 
 
 def _renamed_modules(edits: Edits) -> Column[str | None]:

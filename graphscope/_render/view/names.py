@@ -32,19 +32,23 @@ def module_paths(group: Group, start: int, length: int) -> list[str]:
 
 
 def module_names(group: Group, start: int, length: int) -> list[str]:
-    around = group.module_at(start, group.level)
-    return [relative(path, around) for path in module_paths(group, start, length)]
+    """Name the modules that are called directly in a range, as seen from the module around it."""
+    around = as_known(group, group.module_at(start, group.level) or "")
+    return [relative(as_known(group, path), around) for path in module_paths(group, start, length)]
 
 
-def ops(group: Group) -> list[str]:
-    """List a group's ops in order; of a long range, only those at the ends."""
-    rows = group.order.rows[group.start : group.start + group.length // group.times]
-    ends = rows if len(rows) <= 2 * _MOST else np.append(rows[:_MOST], rows[-_MOST:])
-    return group.scene.nodes.structure.op.take(ends).tolist()
+def as_known(group: Group, path: str) -> str:
+    """Strip from a path what the user's code lacks: a diff's side, and torch.compile's wrapper."""
+    sides = group.scene.side_modules
+    own = next((path.removeprefix(f"{side}.") for side in sides if path.startswith(side)), path)
+    return own.replace("_orig_mod.", "")
 
 
 def short_ops(group: Group) -> list[str]:
-    return [short_op(op) for op in ops(group)]
+    """List a group's ops in order; of a long range, only those at the ends."""
+    rows = group.order.rows[group.start : group.start + group.length // group.times]
+    ends = rows if len(rows) <= 2 * _MOST else np.append(rows[:_MOST], rows[-_MOST:])
+    return [*map(short_op, group.scene.nodes.structure.op.take(ends).tolist())]
 
 
 def short_op(op: str) -> str:

@@ -76,11 +76,8 @@ class Scene:
     origins: Origins | None = None
     parting: int | None = None
     """The row at which the two sides' values first differ."""
-
-    @property
-    def side_by_side(self) -> bool:
-        """Whether it is two graphs that were too different to merge."""
-        return self.origins is not None and self.origins.edits.too_different
+    side_modules: Sequence[str] = ()
+    """Two graphs that are too different to merge stand side by side, each in one of these."""
 
     def sides(self, row: int) -> list[Node]:
         """Return a row's node as it was recorded, on each side that has it."""
