@@ -18,6 +18,7 @@ from tests.html.support import (
     style,
     two_edits,
 )
+from tests.pictures.support import Drawing
 
 
 def test_a_diff_opens_folded_at_its_first_edit(show):
@@ -254,3 +255,16 @@ def test_zooming_keeps_the_selection_in_sight(show):
     for _ in range(6):
         page.click("#zoom-in")
     assert in_sight(page, ".box.selected .title")
+
+
+def test_a_long_title_stays_inside_its_frame(show):
+    layers = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(6)))
+    model = nn.Sequential()
+    model.add_module("multi_scale_deformable_cross_attention_with_a_memory", layers)
+    step = recorded(model, lambda: model(torch.ones(4)).sum()).steps[0]
+    parts = show(step, depth=9).locator(".open > .face span")
+    overhangs = parts.evaluate_all("""parts => parts.map(part =>
+        part.getBoundingClientRect().right - part.closest(".box").getBoundingClientRect().right
+    )""")
+    assert max(overhangs) < 0
+    assert "…a_memory.5.1" in Drawing(step, depth=9).text

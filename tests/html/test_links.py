@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import graphscope as gs
+from graphscope._data.time import PhaseTime, Time
 from graphscope._render.view.options import norm
 from tests.compiled import support as compiling
 from tests.html.support import chart_texts, net, recorded, search, selection
@@ -97,10 +98,34 @@ def test_every_link_lands_where_its_result_points(show, make, answer, module, op
         assert place in inspector
 
 
-def test_a_run_has_its_curves_with_findings_marked_and_its_phases(show):
+def test_a_run_has_its_curves_with_findings_marked(show):
     texts = chart_texts(show(dead_layer()), "run")
-    assert {"loss", "learning rate", "iteration", "phase", "backward"} <= {*texts}
+    assert {"loss", "learning rate", "iteration"} <= {*texts}
     assert texts[-1].endswith("5 (dead_gradient).")
+
+
+def test_a_run_has_its_phases_with_the_nodes_beneath_backward(show, monkeypatch):
+    seconds = {"start-up": 9, "data": 4, "forward": 2, "backward": 3, "update": 1}
+    time = Time(tuple(PhaseTime(*phase) for phase in seconds.items()), iterations=6)
+    recording = dead_layer()
+    monkeypatch.setattr(gs.Recording, "time", time)
+    frames = show(recording).evaluate("""() => [...document.querySelectorAll("#phases button")].map(
+        frame => [frame.title, ...["--depth", "--left", "--width"].map(
+            name => Number(frame.style.getPropertyValue(name))
+        )]
+    )""")
+    phases = {title.partition(":")[0]: span for title, depth, *span in frames if depth == 1}
+    assert phases == {
+        "data": [0, 0.4],
+        "forward": [0.4, 0.2],
+        "backward": [0.6, 0.3],
+        "update": [0.9, 0.1],
+    }
+    start, width = phases["backward"]
+    beneath = [(left, own) for _, depth, left, own in frames if depth == 2]
+    assert min(beneath)[0] == pytest.approx(start, abs=1e-6)
+    assert sum(own for _, own in beneath) == pytest.approx(width, abs=1e-5)
+    assert any(title.startswith("ReluBackward0 in 3:") for title, *_ in frames)
 
 
 def test_a_divergence_says_what_differs_and_has_both_losses(show):
@@ -166,3 +191,16 @@ def test_the_regions_of_runs_with_other_breaks_open_and_the_break_is_a_link(show
     page.click(".verdict a")
     line = broken.steps[0].graph_breaks[0].location.source
     assert page.inner_text("#source .selected").strip() == line
+
+
+def test_eager_against_compiled_has_the_names_of_the_users_code(show):
+    eager, fused = (
+        compiling.trained(wrap(nn.Sequential(compiling.Block(True), compiling.Block(True))))
+        for wrap in (lambda model: model, compiling.compiled)
+    )
+    page = show(gs.diff(eager, fused, names=("old.py", "new.py")))
+    titles = page.locator("#world .title").all_text_contents()
+    assert {"before: old.py", "after: new.py", "0"} <= {*titles}
+    assert not re.search(r"_orig_mod\.|py\.0", page.inner_text("#graph"))
+    assert page.is_hidden("#edits")
+    assert page.locator("#flame .faster").count() == 0

@@ -1,4 +1,4 @@
-"""A whole run: its curves with the findings marked on them, and its time by phase."""
+"""A whole run: its curves with the findings marked on them."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 
 from graphscope._data.curves import Curve
 from graphscope._data.recording import Recording
-from graphscope._data.time import Time
-from graphscope._data.words import duration, share, size
+from graphscope._data.words import duration, size
 from graphscope._render.chart import BLUE, RED, Chart, count_axis, label_axis
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ _UNITS: dict[str, Callable[[float], str]] = {"iteration time": duration, "memory
 
 
 def run_chart(recording: Recording) -> Chart:
-    """Chart every curve that has more than one point, and then the phases."""
+    """Chart every curve that has more than one point."""
     iterations = {step.index: step.iteration for step in recording.steps}
     kinds: dict[int, list[str]] = {}
     for finding in recording.findings:
@@ -29,11 +28,9 @@ def run_chart(recording: Recording) -> Chart:
             kinds.setdefault(iteration, []).append(finding.kind)
     curves = [curve for curve in recording.curves.values() if len(curve.values) > 1]
     plots = [partial(_plot_curve, curve, kinds) for curve in curves]
-    if recording.time:
-        plots.append(partial(_plot_phases, recording.time))
     marks = [f"{at:,} ({', '.join(dict.fromkeys(found))})" for at, found in sorted(kinds.items())]
     notes = [f"A dashed line marks the iteration that a finding names: {', '.join(marks)}."]
-    return Chart("", plots, notes if marks and curves else (), columns=2, row_inches=2.1)
+    return Chart("", plots, notes if marks else (), columns=2, row_inches=2.1)
 
 
 def _plot_curve(curve: Curve, kinds: Mapping[int, list[str]], axes: Axes) -> None:
@@ -52,15 +49,3 @@ def _plot_curve(curve: Curve, kinds: Mapping[int, list[str]], axes: Axes) -> Non
     count_axis(axes.xaxis, "iteration")
     label_axis(axes.yaxis, curve.name, _UNITS.get(curve.name, "{:.4g}".format), log=is_steep)
     axes.grid()
-
-
-def _plot_phases(time: Time, axes: Axes) -> None:
-    """Draw a bar for each phase but start-up, as the printed shares leave that out too."""
-    phases = {name: seconds for name, seconds in time.phases.items() if name != "start-up"}
-    bars = axes.barh(list(phases), list(phases.values()), color=BLUE)
-    axes.bar_label(bars, [share(part, sum(phases.values())) for part in phases.values()], padding=3)
-    axes.invert_yaxis()
-    axes.margins(x=0.12)
-    axes.locator_params(axis="x", nbins=5)
-    axes.set_ylabel("phase")
-    label_axis(axes.xaxis, "time, after start-up", duration)

@@ -30,7 +30,7 @@ _GRAPH = {
 _NODE = {"fontname": FONT, "height": "0.3", "margin": "0.12,0.02", "shape": "box", "width": "1.1"}
 _EDGE = {"arrowsize": "0.55", "color": palette.WIRE, "tooltip": " "}
 _LINKS_A_BOX = 2
-_TITLE_WIDTH, _DETAIL_WIDTH, _SOURCE_WIDTH = 48, 36, 64
+_TITLE_WIDTH, _TITLE_END, _DETAIL_WIDTH, _SOURCE_WIDTH = 48, 12, 36, 64
 _NAME_POINTS, _FIGURE_POINTS = 184, 54
 
 
@@ -109,7 +109,7 @@ def box(group: Group, color: str, scale: Scale | None, *, wide: bool) -> dict[st
 
 def frame(group: Group, nesting: int) -> dict[str, str]:
     """Style an open module or loop."""
-    name = styled(shortened(labels.title(group), _TITLE_WIDTH), INK, bold=True)
+    name = styled(_title(group), INK, bold=True)
     kind = labels.module_type(group) if group.kind == "module" else ""
     words = name + (styled(f"  {shortened(kind, _DETAIL_WIDTH)}", MUTED) if kind else "")
     return {
@@ -124,10 +124,16 @@ def frame(group: Group, nesting: int) -> dict[str, str]:
     }
 
 
+def _title(group: Group) -> str:
+    """Shorten a long title in the middle, as it may end in a layer's number or a loop's count."""
+    title = labels.title(group)
+    return shortened(title[:-_TITLE_END], _TITLE_WIDTH - _TITLE_END) + title[-_TITLE_END:]
+
+
 def _label(group: Group, figure: str, *, solid: bool, wide: bool) -> str:
     """One line, with the name on the left and the figure on the right; an edit adds its source."""
     ink, muted = (WHITE, WHITE) if solid else (INK, MUTED)
-    name = f"{group.mark.sign} {shortened(labels.title(group), _TITLE_WIDTH)}".lstrip()
+    name = f"{group.mark.sign} {_title(group)}".lstrip()
     words = styled(name, ink, bold=solid or group.kind != "op")
     for mark, number in () if group.mark else group.edits.items():
         words += styled(f"  {mark.sign}{number:,}", ink if solid else EDITS[mark], bold=True)

@@ -21,6 +21,7 @@ from graphscope._render.charts.flow import flow_chart
 from graphscope._render.charts.gaps import gap_chart
 from graphscope._render.charts.run import run_chart
 from graphscope._render.charts.timing import timing_chart
+from graphscope._render.html.flame import phase_flame
 from graphscope._render.html.memory import memory_charts
 from graphscope._render.html.panel import Section
 from graphscope._render.html.strip import strip
@@ -112,7 +113,9 @@ def _recording(recording: Recording) -> Contents:
     steps, time = recording.steps, recording.time
     sections = []
     if time and time.iterations >= FEWEST_ITERATIONS:
-        sections = _charted("run", "Run", "Curves and phases of the run", run_chart(recording))
+        sections = _charted("run", "Run", "Curves of the run", run_chart(recording))
+        flame = phase_flame(time, main_step(recording) if steps else None)
+        sections.insert(0, Section("phases", "Phases", "Time by phase", [flame]))
     if not steps:
         return Contents("recording", sections=sections)
     kept = {step.index: step for step in steps}

@@ -1,4 +1,4 @@
-"""Flame graphs of backward time: by module or by call stack, with the ops of each below it."""
+"""Flame graphs: of backward time by module or by call stack, and of a run's time by phase."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ import numpy as np
 
 from graphscope._data.module_paths import lineage
 from graphscope._data.step import Step
+from graphscope._data.time import Time
 from graphscope._data.words import duration, share, signed
 from graphscope._diff.compiled import plain_path
 from graphscope._diff.labels import mixed
@@ -21,7 +22,9 @@ MOST_FRAMES = 1000
 
 _Path = tuple[tuple[str, str], ...]
 """The name and the description of a frame and of those around it, outermost first."""
-_ROOT = (("backward", "backward"),)
+_Seconds = Mapping[_Path, float]
+_ROOT: _Path = (("backward", "backward"),)
+_RUN: _Path = (("run", "the run after start-up"),)
 
 
 class Frame(NamedTuple):
@@ -54,28 +57,48 @@ def flames(sides: Sequence[tuple[str, Step]], *, by_stack: bool) -> list[Flame]:
     times = [_times(step, by_stack) for _, step in sides]
     (before, _), (after, _) = times[0], times[-1]
     is_compiled = any(step.nodes.regions for _, step in sides)
-    by_change = len(sides) > 1 and bool(before and after) and not by_stack and not is_compiled
-    found = []
-    for side, (seconds, nodes) in enumerate(times):
-        frames = []
-        for path, left in _placed(seconds).items():
-            own, whole, (name, description) = seconds[path], seconds[_ROOT], path[-1]
-            description += f": {duration(own)}, {share(own, whole)}"
-            heat = math.sqrt(own / whole)
-            if by_change:
-                change = after.get(path, 0) - before.get(path, 0)
-                heat = math.copysign(
-                    math.sqrt(abs(change) / max(before[_ROOT], after[_ROOT])), change
-                )
-                description += f", change {signed(duration, change)}"
-            words = f"{name}  {duration(own)}", description
-            frames.append(
-                Frame(left / whole, len(path) - 1, own / whole, heat, *words, nodes.get(path))
-            )
-        if frames:
-            left_out = len(seconds) - len(frames)
-            found.append(Flame(sides[side][0], side, sorted(frames), left_out, by_change))
-    return found
+    by_change = len(sides) > 1 and before and after and not by_stack and not is_compiled
+    return [
+        _flame(sides[side][0], side, seconds, nodes, (before, after) if by_change else None)
+        for side, (seconds, nodes) in enumerate(times)
+        if seconds
+    ]
+
+
+def phase_flame(time: Time, step: Step | None) -> Flame:
+    """Build the flame graph of a run's phases. Backward is divided as it is in the step."""
+    phases = {name: seconds for name, seconds in time.phases.items() if name != "start-up"}
+    seconds = {_RUN: sum(phases.values())}
+    seconds |= {(*_RUN, (name, name)): own for name, own in phases.items()}
+    in_step = _times(step, by_stack=False)[0] if step else {}
+    for path, own in in_step.items():
+        seconds[_RUN + path] = own / in_step[_ROOT] * phases["backward"]
+    return _flame("", 0, {path: own for path, own in seconds.items() if own}, {})
+
+
+def _flame(
+    side_name: str,
+    side: int,
+    seconds: _Seconds,
+    nodes: Mapping[_Path, int],
+    compared: tuple[_Seconds, _Seconds] | None = None,
+) -> Flame:
+    """Lay out frames. Their heat is their share, or else the change between the `compared`."""
+    frames, whole = [], max(seconds.values())
+    for path, left in _placed(seconds).items():
+        own, (name, description) = seconds[path], path[-1]
+        description += f": {duration(own)}, {share(own, whole)}"
+        heat = math.sqrt(own / whole)
+        if compared:
+            before, after = compared
+            change = after.get(path, 0) - before.get(path, 0)
+            heat = math.copysign(math.sqrt(abs(change) / max(before[_ROOT], after[_ROOT])), change)
+            description += f", change {signed(duration, change)}"
+        words = f"{name}  {duration(own)}", description
+        frames.append(
+            Frame(left / whole, len(path) - 1, own / whole, heat, *words, nodes.get(path))
+        )
+    return Flame(side_name, side, sorted(frames), len(seconds) - len(frames), bool(compared))
 
 
 def _times(step: Step, by_stack: bool) -> tuple[dict[_Path, float], dict[_Path, int]]:
@@ -109,7 +132,7 @@ def _times(step: Step, by_stack: bool) -> tuple[dict[_Path, float], dict[_Path, 
     return seconds, nodes
 
 
-def _placed(seconds: Mapping[_Path, float]) -> dict[_Path, float]:
+def _placed(seconds: _Seconds) -> dict[_Path, float]:
     """Return the frames that are wide enough to show, each with the time to the left of it."""
     narrowest = sorted(seconds.values())[-MOST_FRAMES - 1] if len(seconds) > MOST_FRAMES else 0
     lefts, filled_to = {}, defaultdict[_Path, float](float)

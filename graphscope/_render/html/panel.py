@@ -80,6 +80,7 @@ def panel(
         "boxes": boxes.boxes,
         "color": "edit" if view.root.edits and not options.get("color") else view.options.color,
         "names": names,
+        "merged": bool(names and not scene.side_modules),
         "focused": bool(view.options.focus),
         "parting": None if scene.parting is None else int(boxes.box_of_row[scene.parting]),
         "difference": printable(diff.divergence.explanation) if diff and diff.divergence else "",

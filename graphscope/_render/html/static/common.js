@@ -57,8 +57,9 @@ function ancestors(box) {
   return box.parent ? [...ancestors(box.parent), box.parent] : [];
 }
 
+// Bytes count only if no box has a time: the operations in a compiled region have none of their own.
 const weight = (box) => box.time?.[0] ?? box.memory?.[0] ?? 0;
-const hottest = (boxes) => greatest(boxes, weight);
+const hottest = (boxes) => greatest(preferring(boxes, (box) => box.time), weight);
 
 graphs.filter(Boolean).forEach((graph) => {
   graph.root = Object.assign(graph.boxes[0], { key: "" });

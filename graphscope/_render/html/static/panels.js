@@ -19,7 +19,7 @@ function showPanel(number) {
   panelOnShow = $("#panel").selectedIndex = number;
   for (const part of $$("[data-panel]")) part.hidden = Number(part.dataset.panel) !== number;
   for (const slot of $$(".slots button")) slot.ariaCurrent = Number(slot.dataset.step) === steps[number].index;
-  $$("[data-panel]:not([hidden]) .flame").forEach(hideCrampedLabels);
+  $$(".flame:not([hidden] *)").forEach(hideCrampedLabels);
   graph = graphs[number];
   $(".explorer").hidden = !graph;
   if (!graph) return;

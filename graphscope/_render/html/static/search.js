@@ -48,7 +48,7 @@ function findEdits() {
   const local = edited.filter((box) => Object.keys(box.edits).some((mark) => mark > RESHAPED));
   const boxes = local.length ? local : edited;
   editTour.start(boxes, boxes.indexOf(selected));
-  $("#edits").hidden = !graph.names.length;
+  $("#edits").hidden = !graph.merged;
 }
 
 $("#search").addEventListener("input", () => {
