@@ -119,6 +119,9 @@ def test_an_optimizer_need_not_step_if_its_gradients_are_studied(change, expecte
     ("backward:a:=100 clipped:a:=5 unscaled:a step:a", "before they are unscaled"),
     ("backward:a:=100 clipped:a:=6 unscaled:a step:a", None),
     ("backward:a:=100 clipped:a unscaled:a step:a", None),
+    ("backward:a:=100 step:a", "without being unscaled"),
+    ("backward:a:=100 read:a", None),
+    ("clipped:a:=1:empty unseen:* backward:a step:a", "before backward"),
     ("backward:a:=100 blended:a:=0.1 unscaled:a step:a", None),
 )
 def test_when_a_clip_has_no_effect(change, expected):
@@ -210,8 +213,10 @@ def test_a_pass_is_used_if_a_weights_gradient_is_read_after_it(change, expected)
 
 def test_a_wasted_pass_is_blamed_on_the_line_that_clears_a_weight():
     events = log("backward:ax cleared:a cleared:x " * 3)
-    (finding,) = found("update_order", events, optimizer())
-    assert finding.locations[0] == events.events[1].location
+    blamed = events.events[1].location, events.events[0].location
+    for line in (THERE, None):
+        (finding,) = found("update_order", events, optimizer(1, B, 9), optimizer(stepped_at=line))
+        assert finding.locations == (*blamed, line or HERE)
 
 
 def test_one_helper_that_is_called_from_two_lines_is_two_lines():
@@ -420,6 +425,9 @@ def test_when_a_schedule_was_not_restored(change, expected):
     )
     assert severities("lost_state", resumed) == expected
     assert not found("lost_state", replace(resumed, loaded_rate=None))
+    assert all(
+        ("jumps" in f.explanation) == (expected == "warning") for f in found("lost_state", resumed)
+    )
 
 
 @cases(
@@ -454,6 +462,9 @@ def test_what_shows_that_an_optimizer_should_have_been_restored(change, expected
     facts = log("loaded:ab"), optimizer(**fields), partner, earlier, curve
     assert severities("lost_state", *facts) == expected
     assert "warning" not in severities("lost_state", *facts[:-1])
+    assert all(
+        ("jumps" in f.explanation) == (expected == "warning") for f in found("lost_state", *facts)
+    )
 
 
 def test_a_lost_load_is_blamed_on_a_line_that_wrote_to_what_was_loaded():
@@ -557,6 +568,16 @@ def test_an_infinite_gradient_does_not_make_the_others_look_like_noise():
     assert severities("lost_update", stuck, overflown) == "warning"
 
 
+def test_an_optimizer_that_holds_no_known_weight_is_not_idle():
+    assert not found("idle_optimizer", log(""), optimizer(parameters=0))
+
+
+def test_where_most_weights_are_stuck_one_that_moves_is_not_named():
+    stuck = Rounding(LEAVES[0], "bfloat16", (HERE,), 0, 3, 100, moved=0.1, gradient_norm=1)
+    small = replace(stuck, parameter=LEAVES[1], elements=1, moved=1)
+    assert found("lost_update", stuck, small)[0].parameters == ("a",)
+
+
 def test_an_idle_optimizer_is_traced_to_the_freeze_of_its_own_weights():
     events = log("frozen:a frozen:b")
     (finding,) = found("idle_optimizer", events, optimizer(trainable=0, applied=0))
@@ -603,6 +624,9 @@ def test_without_an_optimizer_a_cut_is_judged_by_what_learns_beside_it(change, e
     ({"optimizer": "stepped", "follows": True}, ""),
     ({"optimizer": "stepped", "shape": (0,)}, ""),
     ({"kept_gradient": True, "reached": True}, "warning"),
+    ({"kept_gradient": True, "reached": True, "written": True}, ""),
+    ({"optimizer": "stepped", "missed_updates": 1}, "warning"),
+    ({"optimizer": "stepped", "missed_updates": 1, "reached": True}, "note"),
     ({"kept_gradient": True, "reached": True, "in_eval_mode": True}, "note"),
 )
 def test_when_a_parameter_need_not_be_trained(change, expected):
@@ -610,7 +634,11 @@ def test_when_a_parameter_need_not_be_trained(change, expected):
     assert severities("unused_parameter", learner, replace(WEIGHT, **change)) == expected
 
 
-@cases(("", "warning"), ("backward:a read:a step:b", ""))
+@cases(
+    ("", "warning"),
+    ("backward:a read:a step:b", ""),
+    ("backward:a read:a step:b:empty", "warning"),
+)
 def test_gradients_may_go_to_master_copies(change, expected):
     master = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
     weight = replace(WEIGHT, reached=True, kept_gradient=True)
@@ -708,6 +736,27 @@ def test_a_loss_without_history_is_blamed_on_a_cut_that_went_into_it(change, exp
 def test_a_stale_graph_is_described_by_the_lines_that_are_known(change, expected):
     failure = Failure("freed", HERE, made_at=change[0], reused_at=change[1])
     assert expected in found("stale_graph", failure)[0].message
+
+
+@cases(({"optimizer": "in use"}, "note"), ({"module_called": False}, "note"), ({}, ""))
+def test_before_any_step_a_parameter_without_a_gradient_is_a_note(change, expected):
+    learner = replace(WEIGHT, name="b", reached=True)
+    assert severities("unused_parameter", learner, replace(WEIGHT, **change)) == expected
+
+
+def test_a_cut_of_other_weights_is_not_listed_as_a_further_cause():
+    other = replace(WEIGHT, name="b")
+    cuts = [
+        Cut("numpy", "numpy", (line,), (weight,), reaches_loss=True)
+        for line, weight in ((HERE, WEIGHT), (THERE, other))
+    ]
+    assert [f.locations for f in found("graph_cut", WEIGHT, other, *cuts)] == [(HERE,), (THERE,)]
+
+
+def test_a_constant_term_matters_without_an_optimizer_too():
+    weight = replace(WEIGHT, reached=True)
+    cut = Cut("number", "item", (HERE,), (weight,), constant_term=True)
+    assert severities("graph_cut", weight, cut) == "warning"
 
 
 def test_no_parameter_is_unused_if_backward_reached_none():

@@ -96,6 +96,7 @@ def test_when_a_gradient_of_zero_is_a_fault(change, expected):
     ("a=1e-7 Mm=nan", ""),
     (f"a{FADING}", "warning"),
     (f"a{FADING} b{FADING} Add(6,13)", "warning"),
+    (f"a[4]{FADING}", ""),  # Only weights are judged, since a bias shares their fate.
     ("a=1e-7 Mm=1e-4 Mm=2e-4 Mm=4e-4 Mm=8e-4 Mm=2e-3 Mm=4e-3 Mul", ""),  # Small inputs.
 )
 def test_when_a_faint_gradient_is_a_fault(change, expected):
@@ -145,6 +146,27 @@ def test_only_what_is_meant_to_learn_can_be_starved(change, expected):
     assert severities("dead_gradient", *change, steps=[made] * 4) == expected
 
 
+@cases(
+    ("a=0 Mm=0 Round", ("a gradient of zero", "it dies in", "step function")),
+    ("a=1e-9 Mm=1e-9 Tanh", ("next to no gradient", "it dies in", "where it is flat")),
+    ("a=0 Mm=0 Softmax", ("a gradient of zero", "it dies in", "the axis has one element")),
+    ("a=0 Mm=0 Mul:saves Mm", ("a gradient of zero", "it dies in", "multiplied by zeros")),
+    ("a=0 Mm=0 Sub", ("a gradient of zero", "it dies in", "does not change with this input")),
+    (f"a{FADING}", ("next to no gradient", "it fades", "Each layer shrinks it")),
+)
+def test_a_dead_gradient_is_explained_by_the_node_that_stops_it(change, expected):
+    (finding,) = dead(change)
+    assert all(words in finding.message + finding.explanation for words in expected)
+
+
+def test_a_dead_gradient_shows_the_lines_before_and_after_its_own():
+    made = step("a=0 Mm=0 Round Neg Sum[] b[] Add(4,5)[]")
+    lines = [node.location for node in made.nodes]
+    made = relabelled(made, **line_columns([*lines[:3], lines[2], *lines[4:]]))
+    (finding,) = found("dead_gradient", Parameter("a", (4, 4)), steps=[made] * 4)
+    assert [place.line for place in finding.locations] == [2, 1, 4]
+
+
 # exploding_gradient
 
 GROWN = "a=1e5 Mm=1e5 Mm Sum[]"
@@ -159,6 +181,8 @@ GROWN = "a=1e5 Mm=1e5 Mm Sum[]"
     ("a=1e5 Mm=1e5 Mm Mean[]=1e3 Pow[]", "warning"),
     ("a=1e5 Mm=1e5 Mm Mean=1e3 Mul", "warning"),
     ("a[]=1e5 Mul[]", ""),
+    ("a=1e5 Mm=1e5 Mm Mean[]=10", "warning"),
+    ("a=2e3 Mm=2e3 Mm=0.01 Mean[]", "warning"),
     ("a=3e5 Mm=3e5 NativeBatchNorm Sum[]", ""),
     ("a=3e6 Mm=3e6 NativeBatchNorm Sum[]", "warning"),
     # The gradient of `b` is large because its inputs are.
@@ -170,9 +194,20 @@ def test_which_growth_is_an_explosion(change, expected):
     assert severities("exploding_gradient", steps=[step(change)] * 4) == expected
 
 
+@cases((GROWN, "smaller weights"), ("a=1e5 Mm=1e5 Log Sum[]", "where it is steep"))
+def test_the_fix_for_an_explosion_depends_on_the_node(change, expected):
+    assert expected in found("exploding_gradient", steps=[step(change)])[0].fix
+
+
 @cases(("a Sum[]", "note"), ("a=inf Sum[]", "warning"))
 def test_growth_in_one_step_is_enough_in_a_run_that_diverges(change, expected):
     assert severities("exploding_gradient", steps=[step(GROWN), step(change)]) == expected
+
+
+def test_an_explosion_is_described_by_a_usual_step_and_not_by_the_worst():
+    steps = [step(GROWN), step(GROWN.replace("e5", "e6"), index=1)]
+    (finding,) = found("exploding_gradient", steps=steps)
+    assert (finding.step, finding.message[-3:], finding.parameters) == (0, "`a`", ("a",))
 
 
 def test_a_leaf_without_a_name_can_explode():
@@ -260,6 +295,7 @@ def test_only_the_mask_behind_the_first_bad_node_is_blamed(change, expected):
     made = with_measures(step("a:bad Sqrt:bad Log Where"), {"started": np.arange(4, 0, -1)})
     (finding,) = found("nan_gradient", non_finite(masked=(Masked(change, 3),)), steps=[made])
     assert ("Masking the result" in finding.explanation) == expected
+    assert [place.line for place in finding.locations] == [1, 3][: 1 + expected]
 
 
 @cases(
@@ -282,6 +318,22 @@ def test_a_mean_of_nothing_is_found_from_shapes(change, expected):
     (finding,) = found("nan_gradient", non_finite(math.nan), steps=[step(change)])
     assert finding.explanation.partition("given ")[2].rstrip(".") == expected
     assert ("nothing is selected" in finding.fix) == bool(expected)
+    assert finding.message.endswith("the loss is NaN")
+
+
+@cases(
+    ((Norms(0, 2.0), Norms(1, math.inf)), "From step 0 on: loss 2, inf."),
+    ((Norms(0, 2.0), Norms(1), Norms(5, math.inf)), ": loss 2, ?, inf."),
+    ((Norms(0, 2.0), Norms(5, math.inf)), "In steps 0"),
+    (
+        (*(Norms(n, 2.0) for n in range(9)), Norms(9, math.inf)),
+        "From step 5 on: loss 2, 2, 2, 2, inf.",
+    ),
+)
+def test_the_last_losses_before_a_non_finite_one_are_shown(change, expected):
+    (finding,) = found("nan_gradient", non_finite(norms=change), steps=[step("a Exp")])
+    assert finding.message.endswith("the loss is infinite")
+    assert expected in finding.explanation
 
 
 def test_an_untraced_nan_shows_the_lines_before_the_first_node_that_saved_it():
@@ -318,6 +370,29 @@ def test_when_values_above_zero_are_raw_scores(change, expected):
     assert severities("broken_contract", change[1], steps=[step(change[0])]) == expected
 
 
+@cases(
+    (("nll_loss", 0, -1, 3), ("log-probabilities as its input", "use cross_entropy")),
+    (("kl_div", 0, -1, 3), ("log-probabilities as its input", "log_softmax")),
+    (("soft_margin_loss", 1, 0, 1), ("labels of 1 and -1 as its target", "2 * labels - 1")),
+)
+def test_a_broken_contract_names_the_argument_and_what_it_should_hold(change, expected):
+    name, position, *bounds = change
+    call = loss(name, 1, 2, *bounds)
+    call = replace(call, inputs=(Operand((4,), "float32", True),) * position + call.inputs)
+    (finding,) = found("broken_contract", call, steps=[step("a Mm Sum[]")])
+    assert expected[0] in finding.message
+    assert expected[1] in finding.fix
+
+
+@cases(
+    ("a Softmax LogSoftmax", "a softmax goes through a second softmax"),
+    ("a Sigmoid LogSoftmax", "a sigmoid goes through a softmax"),
+    ("a Softmax NllLoss[]", "a softmax goes into nll_loss"),
+)
+def test_a_double_softmax_names_both_functions(change, expected):
+    assert expected in found("double_softmax", steps=[step(change)])[0].message
+
+
 @cases(("hinge_embedding_loss", "warning"), ("cross_entropy", ""))
 def test_integer_labels_are_judged_unless_they_are_classes(change, expected):
     greatest = 1 if expected else 9
@@ -326,13 +401,20 @@ def test_integer_labels_are_judged_unless_they_are_classes(change, expected):
     assert severities("broken_contract", call) == expected
 
 
+def paired(call="sub", shapes=((4, 1), (4,)), result=(4, 4), **fields):
+    """Make a call that broadcasts a prediction into a table of pairs, in row 1."""
+    pairing = replace(Pairing(HERE, call, shapes, False, False, False), **fields)
+    given, made = (Operand(shape, "float32", True) for shape in (shapes[0], result))
+    return CallSite(call, HERE, inputs=(given,), outputs=(made,), row=1, pairing=pairing)
+
+
 @pytest.mark.parametrize(
     ("kind", "fact"),
     [
         ("broken_contract", loss("nll_loss", 1, 2)),
         ("double_softmax", loss("kl_div", 1, 2, 0.1, 0.9)),
         ("double_softmax", Probabilities(0, 2, 1)),
-        ("silent_broadcast", Pairing(HERE, "sub", ((4, 1), (4,)), False, False, False, row=1)),
+        ("silent_broadcast", paired()),
         ("softmax_axis", Axes(0, (1,), ((0,),))),
         ("wrong_gradient", IgnoredGradient(0, 1, HERE)),
     ],
@@ -351,6 +433,12 @@ def test_a_fact_about_a_step_that_was_not_kept_is_passed_over(kind, fact):
     (("a Softmax Sum LogSoftmax",), "warning"),  # An ensemble.
     (("a Softmax Softmax(0) Sub(1,2) LogSoftmax",), ""),
     (("a Softmax Div(_,1) LogSoftmax",), ""),
+    (("a Softmax Softmax(0) Add(1,2) LogSoftmax",), "warning"),
+    (("a Softmax Add LogSoftmax",), ""),
+    (("a Softmax Neg LogSoftmax",), ""),
+    (("a Softmax Sin LogSoftmax", Probabilities(0, 3, None)), ""),
+    (("a Softmax Sin KlDiv[]", loss("kl_div", 0, 3, 0.1, 0.9)), ""),
+    (("a Sigmoid Sigmoid b MseLoss(2,3)[]",), "warning"),
     (("a Softmax Logsumexp Sub(1,2)",), "warning"),
     (("a Softmax Logsumexp Mul(1,2)",), ""),
     (("a Softmax Softmax Add Log",), "warning"),
@@ -369,7 +457,15 @@ LINED_UP = {"axis_was_added": True, "shapes": ((4, 1), (1, 4))}
     (("Mul:saves Mean[]", {}), "warning"),
     (("Sub Mul:saves Mean[]", {}), ""),  # A mask.
     (("Sub Pow Mean[4] Mul[4]:saves Mean[]", {}), "warning"),
-    (("Sub Pow Mean[4] Mean[] ", {"with_itself": True}), ""),
+    (("Sub Pow Mean[4] Mean[]", {"with_itself": True}), ""),
+    (("Sub Mul(1,1):saves Mean[]", {}), "warning"),
+    (("Sub Pow Mean[] Sqrt[]", {}), "warning"),
+    (("Sub Pow Mean[4] Sqrt[4] Mean[]", {}), ""),  # A norm for each row.
+    (("Sub Pow Mean[4] Sqrt[4] Mean[]", {"shapes": ((4, 1, 3), (4, 3))}), "warning"),
+    (("Sub Pow Mean[4] Dist[]", {}), "warning"),
+    (("MseLoss[] Stack[2] Max[]", {"call": "mse_loss", "result": ()}), "warning"),
+    (("Sub Abs Sort Mean[]", {"call": "l1_loss", "result": ()}), "warning"),
+    (("Sub Abs Mean[]", LINED_UP | {"call": "l1_loss", "result": ()}), "warning"),
     (("Add Mean[]", {}), "note"),
     (("Add Mean[]", {"with_itself": True}), ""),
     (("Add Mul Mean[]", {}), "warning"),
@@ -387,9 +483,16 @@ LINED_UP = {"axis_was_added": True, "shapes": ((4, 1), (1, 4))}
     (("Mul Softplus Mean[]", {"both_learn": True, "call": "mul"}), "warning"),
 )
 def test_when_a_table_of_pairs_is_an_accident(change, expected):
-    pairing = Pairing(HERE, "sub", ((4, 1), (4,)), False, False, False, row=1)
     steps = [step(f"a[4x1] {change[0]}")]
-    assert severities("silent_broadcast", replace(pairing, **change[1]), steps=steps) == expected
+    findings = found("silent_broadcast", paired(**change[1]), steps=steps)
+    assert " ".join(finding.severity for finding in findings) == expected
+    assert all(("result is the same" in f.explanation) == (expected == "note") for f in findings)
+
+
+def test_a_table_is_judged_in_the_graph_of_its_own_step():
+    steps = [step("a[4x1] Sub Softmax Mean[]"), step("a[4x1] Sub Pow Mean[]", index=1)]
+    facts = paired(), replace(paired(), step=1)
+    assert [finding.step for finding in found("silent_broadcast", *facts, steps=steps)] == [1]
 
 
 SCORES = "a Bmm[2x4x4] Softmax[2x4x4]"
@@ -438,6 +541,14 @@ def test_how_much_must_be_copied_to_be_slow(change, expected):
     assert not found("slow_backward", steps=[made])  # The pass never ended.
 
 
+@cases((4_000_000, "warning"), (2_000_000, "note"))
+def test_how_large_a_dense_embedding_must_be(change, expected):
+    made = step(f"a[{change}] Embedding[1] Sum[]", backward_seconds=1)
+    made = with_measures(made, {"seconds": np.array([0, 1.0, 0])})
+    (finding,) = found("slow_backward", steps=[made])
+    assert (finding.severity, [place.line for place in finding.locations]) == (expected, [1])
+
+
 def saving(text, *sizes):
     return with_measures(step(text), {"saved_bytes": np.array(sizes, float)})
 
@@ -451,8 +562,17 @@ def test_only_a_broadcast_that_is_most_of_what_is_saved_is_a_warning(change, exp
     text = f"a[1000] Unsqueeze[1000x1] {change[0]}[1000x1000] Sum[1000] Sum[]"
     made = saving(text, change[1], 0, 4e6, 0, 0)
     made = relabelled(made, **line_columns([HERE, THERE, THERE, THERE, HERE]))
-    assert severities("excess_saved_memory", steps=[made]) == expected
+    (finding,) = found("excess_saved_memory", steps=[made])
+    assert finding.severity == expected
+    assert ("Broadcasting" in finding.explanation) == ("cdist" in finding.fix) == ("Sub" in change)
     assert not found("excess_saved_memory", steps=[without_lines(made)])
+
+
+@cases((10, "warning"), (6, "note"))
+def test_how_far_a_broadcast_must_spread_its_input(change, expected):
+    made = saving(f"a[100000] View[100000x1] Sub[100000x{change}] Sum[]", 0, 0, 4e6, 0)
+    made = relabelled(made, **line_columns([HERE, HERE, THERE, THERE]))
+    assert severities("excess_saved_memory", steps=[made]) == expected
 
 
 @cases(((False, 7e6), "warning"), ((False, 9e6), "note"), ((True, 9e6), "warning"))

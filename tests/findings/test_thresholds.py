@@ -257,6 +257,9 @@ def chains(count, length, size=2):
 def test_when_a_slow_pattern_counts(program, op, share, expected):
     found = timed(lambda: program().exp(), op, share)
     assert [finding.severity for finding in found] == expected
+    for finding in found if op == "Sin" else ():
+        is_parallel = expected == ["warning"]
+        assert ("do not depend" in finding.explanation) == ("vmap" in finding.fix) == is_parallel
 
 
 def test_tiny_nodes_in_many_passes_are_not_told_to_become_one_batch():

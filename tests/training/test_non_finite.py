@@ -120,6 +120,7 @@ def test_an_update_that_spoils_the_weights_is_named():
     finding = the_finding(train(batches(), spoil=normalise, values=True))
     assert "an update put an infinity into `0.bias`" in finding.message
     assert "div_" in sources(finding)[0]
+    assert "division by zero" in finding.fix
 
 
 def test_adam_in_float16_is_named():
@@ -153,6 +154,7 @@ def test_a_mask_is_blamed_only_where_it_makes_the_nan(hidden):
     if hidden == 3:
         assert "`softmax` makes NaN of a mask's -inf" in finding.message
         assert "masked_fill" in sources(finding)[1]
+        assert "at least one entry" in finding.fix
     else:
         assert "`log` makes NaN" in finding.message
 
@@ -285,6 +287,10 @@ def test_a_forward_nan_that_is_masked_out_of_the_loss_is_named_behind_the_gradie
 
     finding = the_finding(train(batches(), guarded, values=True))
     assert "this line's result is not" in finding.explanation
+    assert "mask the input as well" in finding.fix
+
+
+SPOILT = torch.full((1,), math.nan)
 
 
 def written(y, value):
@@ -299,6 +305,9 @@ def written(y, value):
         (lambda y: (written(y, 1) - 99).log(), "`log` makes NaN"),
         (lambda y: (y + 999).exp().detach() + written(y, (y[0] - 99).log()), "`log` makes NaN"),
         (lambda y: (y + 999).exp().detach() + (y - 99).sqrt(), "`sqrt` makes NaN"),
+        (lambda y: (y - 99).sqrt() + (y + 999).exp().detach(), "`sqrt` makes NaN"),
+        (lambda y: y.masked_fill(y < 99, -math.inf).neg(), "`neg` makes an infinity of a mask"),
+        (lambda y: y + SPOILT, "the data holds NaN"),
         (lambda y: y.masked_fill(y < 99, math.nan), "`masked_fill` makes NaN"),
         (lambda y: y + torch.zeros(1).log(), "`log` makes an infinity"),
         (lambda y: y + torch.tensor(math.inf), "the data holds an infinity"),
@@ -341,4 +350,17 @@ def test_a_buffer_is_named_or_taken_for_a_mask_also_after_an_update(fill, words)
         for row in range(2):
             model(torch.ones(2), row).backward()
             optimizer.step()
+    assert words in the_finding(rec).message
+
+
+@pytest.mark.parametrize(
+    ("start", "words"), [(math.nan, "a weight already"), (1, "into the weights")]
+)
+def test_a_weight_without_a_name_can_be_the_origin(start, words):
+    weight = nn.Parameter(torch.full((2,), float(start)))
+    with gs.record(values=True) as rec:
+        for _ in range(2):
+            weight.sum().backward()
+            with torch.no_grad():
+                weight /= 0
     assert words in the_finding(rec).message
