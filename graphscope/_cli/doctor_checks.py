@@ -67,15 +67,15 @@ def checks_for(device: torch.device) -> dict[str, Callable[[torch.device], str]]
 
 
 def results(device: torch.device) -> str:
+    """Train with dropout under each kind of recording, and compare the weights bit for bit."""
     program = partial(_train, device, nn.Dropout())
     return _keeps_bits(program, {}, {"ops": True}, {"values": True, "memory": True})
 
 
 def values(device: torch.device) -> str:
-    recordings: list[gs.Recording] = []
-    for middle in (nn.GELU(), nn.SiLU()):
-        _train(device, middle, partial(_recorded, values=True, into=recordings))
-    blamed = gs.divergence(*recordings).module
+    """Change one module of a model, and see that `divergence` blames it."""
+    runs = (partial(_train, device, middle, nullcontext) for middle in (nn.GELU(), nn.SiLU()))
+    blamed = gs.divergence(*runs).module
     if blamed != "1":
         raise Failure(f"module 1 was changed, but divergence blames {blamed}")
     return "divergence finds the module that was changed"
@@ -108,6 +108,8 @@ def graph_capture(device: torch.device) -> str:
 
 
 def waits(device: torch.device) -> str:
+    """Record while torch raises for any call that makes the host wait."""
+
     @contextmanager
     def refusing_waits(model: nn.Module) -> Iterator[None]:
         with _recorded(model, values=True):
@@ -125,7 +127,6 @@ def times(device: torch.device) -> str:
     """Read torch's own clock as the gradient enters and leaves a chain of products."""
     matrix = _slow_matrix(device)
     readings: list[Any] = []
-    recordings: list[gs.Recording] = []
 
     def read_clock(_: Tensor) -> None:
         if device.type == "cpu":
@@ -134,7 +135,7 @@ def times(device: torch.device) -> str:
             readings.append(torch.Event(device, enable_timing=True))
             readings[-1].record()
 
-    with _recorded(None, into=recordings):
+    with _recorded(None) as recording:
         for _ in range(3 * STEPS):
             first = matrix.clone().requires_grad_()
             last = first @ matrix @ matrix @ matrix
@@ -146,7 +147,7 @@ def times(device: torch.device) -> str:
         end - start if device.type == "cpu" else start.elapsed_time(end) / 1000
         for start, end in zip(readings[::2], readings[1::2], strict=True)
     ]
-    pairs = zip((step.backward_seconds or 0 for step in recordings[0].steps), spans, strict=True)
+    pairs = zip((step.backward_seconds or 0 for step in recording.steps), spans, strict=True)
     # The step with the middle ratio stands for all, since a busy machine disturbs some.
     ours, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(spans) // 2]
     seen = f"backward takes {duration(ours)}, and {duration(theirs)} by torch's clock"
@@ -154,8 +155,8 @@ def times(device: torch.device) -> str:
 
 
 def memory_peak(device: torch.device) -> str:
+    """Hold what a recorded step adds to the memory in use against torch's own count."""
     model, batch = _model(device, nn.GELU(), rows=32 * WIDTH)
-    recordings: list[gs.Recording] = []
 
     def step() -> None:
         model(batch).square().mean().backward()
@@ -163,10 +164,10 @@ def memory_peak(device: torch.device) -> str:
 
     step()  # The first also allocates the workspaces of libraries.
     theirs = _rise_by_torch(device, step)
-    with _recorded(model, memory=True, into=recordings):
+    with _recorded(model, memory=True) as recording:
         for _ in range(STEPS):
             step()
-    last = recordings[0].steps[-1]
+    last = recording.steps[-1]
     if last.memory is None:
         raise Failure(" ".join(last.notes))
     ours = last.memory.peak_bytes - last.memory.start_bytes
@@ -199,19 +200,16 @@ def _train(device: torch.device, middle: nn.Module, block: Block, **compiling: A
 
 
 @contextmanager
-def _recorded(
-    model: nn.Module | None, into: list[gs.Recording] | None = None, **options: Any
-) -> Iterator[None]:
+def _recorded(model: nn.Module | None, **options: Any) -> Iterator[gs.Recording]:
     """Record the block, and fail unless the recording is whole."""
     with gs.record(model, **options) as recording:
-        yield
+        yield recording
     if len(recording.steps) < STEPS or recording.incomplete or recording.lost:
         raise Failure(recording.incomplete or " ".join(recording.lost) or "steps are missing")
-    if into is not None:
-        into.append(recording)
 
 
 def _keeps_bits(program: Program, *all_options: dict[str, Any]) -> str:
+    """Fail unless a program gives the same bits plain and recorded with each set of options."""
     try:
         expected, again = program(nullcontext), program(nullcontext)
     except Exception as error:
@@ -220,7 +218,7 @@ def _keeps_bits(program: Program, *all_options: dict[str, Any]) -> str:
     if not all(map(torch.equal, expected, again)):
         raise CannotTell("two unrecorded runs differ")
     for options in all_options:
-        if not all(map(torch.equal, expected, program(partial(_recorded, into=None, **options)))):
+        if not all(map(torch.equal, expected, program(partial(_recorded, **options)))):
             raise Failure(f"recording with {options or 'the defaults'} changes the results")
     return "the same bits with and without recording"
 

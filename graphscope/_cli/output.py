@@ -24,7 +24,7 @@ def add_output_arguments(parser: argparse.ArgumentParser, suffixes: str) -> None
 
 
 def add_redact_argument(parser: argparse.ArgumentParser) -> None:
-    """Add `--redact`."""
+    """Add `--redact`, which `run` takes without the other flags of output."""
     parser.add_argument(
         "--redact", action="store_true", help="leave out source text and absolute paths"
     )

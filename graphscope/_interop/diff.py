@@ -32,6 +32,7 @@ class Side(NamedTuple):
 
     @property
     def run(self) -> Sequence[Step]:
+        """The steps of its recording, if it has one."""
         return self.recording.steps if self.recording else ()
 
 
@@ -50,15 +51,10 @@ def diff(a: Any, b: Any, *, names: Sequence[str] | None = None) -> Diff:
     `names` says what the report calls the two sides. If both were recorded with `values=True`,
     the report begins with where their numbers part.
     """
-    chosen = own_names(a, b) if names is None else checked_names(names)
+    names = own_names(a, b) if names is None else checked_names(names)
     before, after = side(a, "first"), side(b, "second")
-    found = diff_steps(
-        before.step,
-        after.step,
-        names=chosen,
-        loose=before.drawn or after.drawn,
-    )
-    if divergence := _values_compared(before, after, found.names):
+    found = diff_steps(before.step, after.step, names=names, loose=before.drawn or after.drawn)
+    if divergence := _values_compared(before, after, names):
         found = with_divergence(found, divergence)
     return replace(
         found, repeats=(repeats(before.step, before.run), repeats(after.step, after.run))

@@ -42,7 +42,7 @@ class Process:
             for member, reply in self.launch.messages():
                 if not isinstance(reply, Reply) or (self._paused and member not in self._paused):
                     continue
-                if reply.steps and (reply.ended or reply.failure):
+                if reply.steps and reply.ended:
                     return self._ended(reply)
                 if reply.steps:
                     replies[member] = reply
@@ -61,6 +61,7 @@ class Process:
         return replies[self._paused[0]]
 
     def fail(self, cause: str) -> NoReturn:
+        """Give this side up, with the end of its output."""
         raise CannotRun(self.launch.version.name, cause, self.launch.last_lines())
 
     def _ended(self, reply: Reply) -> Reply:
