@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from graphscope._capture.syntax import syntax_of
 from graphscope._capture.torch_private import never_compiled
 from graphscope._data.location import Location, library_path
 from graphscope._run.messages import Crash
@@ -110,10 +111,7 @@ def _catching_block(file: str, line: int | None) -> range:
 
     If it holds the training too, the exception skips the rest of that, such as a second stage.
     """
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return range(0)
+    tree = syntax_of(file)
     bodies = (node.body for node in ast.walk(tree) if _catches(node))  # type: ignore[attr-defined]
     blocks = (range(body[0].lineno, body[-1].end_lineno + 1) for body in bodies)
     return min((block for block in blocks if line in block), key=len, default=range(0))
