@@ -24,6 +24,7 @@ from graphscope._capture.record import (
 )
 from graphscope._capture.recorder import Recorder, outer_recording_paused
 from graphscope._capture.snapshot import snapshot
+from graphscope._capture.syntax import syntax_of
 from graphscope._capture.tensors import ByTensor
 from graphscope._capture.torch_functions import call_name, tensors_in
 from graphscope._capture.values.handover import Handover
@@ -68,6 +69,7 @@ __all__ = [
     "root_nodes",
     "snapshot",
     "stack_of",
+    "syntax_of",
     "tensors_in",
     "torch_private",
     "unobserved",

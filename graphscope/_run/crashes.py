@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from graphscope._capture.syntax import syntax_of
+from graphscope._capture import syntax_of
 from graphscope._capture.torch_private import never_compiled
 from graphscope._data.location import Location, library_path
 from graphscope._run.messages import Crash
