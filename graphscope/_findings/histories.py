@@ -171,7 +171,7 @@ _KNOWN: WeakKeyDictionary[Recording, Histories] = WeakKeyDictionary()
 
 
 def histories(recording: Recording) -> Histories:
-    """Return a recording's histories, which are worked out once for all rules."""
-    if (known := _KNOWN.get(recording)) is None or known.log is not log_of(recording.facts):
-        known = _KNOWN[recording] = Histories(recording.facts)
-    return known
+    """Return a finished recording's histories, which are worked out once for all rules."""
+    if recording not in _KNOWN:
+        _KNOWN[recording] = Histories(recording.facts)
+    return _KNOWN[recording]

@@ -11,7 +11,7 @@ from graphscope._data.location import Location
 from graphscope._data.ranks import has_ended, ranks_named
 from graphscope._data.recording import Recording
 from graphscope._data.words import plural
-from graphscope._findings.phrases import at
+from graphscope._findings.phrases import at, places
 
 # For the other kinds, each rank may put in another number of elements.
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "reduce_scatter")
@@ -119,14 +119,13 @@ def _finding(
     message: str, number: int, views: dict[_View, list[int]], *, is_sure: bool = True
 ) -> Finding:
     ordered = sorted(views.items(), key=lambda item: (not item[0].call, len(item[1])))
-    places = (_line(view) for view, _ in ordered)
     sentences = [_sentence(view, sorted(ranks)) for view, ranks in ordered[:_MOST_LINES]]
     return Finding(
         "collective_mismatch",
         "error" if is_sure else "note",
         message,
         _FIX if is_sure else f"nothing if they were to come; otherwise {_FIX}",
-        tuple(dict.fromkeys(filter(None, places))),
+        places(*(_line(view) for view, _ in ordered)),
         f"After {plural(number, 'collective')} that the ranks of one group made together, "
         f"{'; '.join(sentences)}.",
     )

@@ -8,6 +8,7 @@ from graphscope._data.batches import Batches
 from graphscope._data.finding import Finding
 from graphscope._data.location import Location
 from graphscope._data.recording import Recording
+from graphscope._findings.phrases import places
 from graphscope._ranks.rank import Rank
 
 # Where the data holds copies, or is drawn with replacement, two ranks share as many samples as they
@@ -42,7 +43,7 @@ def find(first: Rank, other: Rank) -> Iterator[Finding]:
                 "same_samples",
                 "note" if overlap == "whole" else "warning",
                 *_TEXTS[overlap],
-                (place,) if place else (),
+                places(place),
                 f"Of the first {len(_samples(ours)):,} samples that this loader gave rank "
                 f"{first.number}, it gave {shared:,} to rank {other.number} in the same epoch.",
             )
@@ -67,6 +68,6 @@ def _overlap(ours: Batches, theirs: Batches, *, are_replicas: bool) -> tuple[Ove
         return ("same", len(shared)) if are_replicas and len(shared) > padding else None
     if len(shared) <= padding + _CHANCE * repeats:
         return None
-    places = [dict(zip(_samples(e), chain(*e.indices), strict=False)) for e in (ours, theirs)]
-    is_one_dataset = all(places[0].get(sample, 0) == places[1].get(sample) for sample in shared)
+    indices = [dict(zip(_samples(e), chain(*e.indices), strict=False)) for e in (ours, theirs)]
+    is_one_dataset = all(indices[0].get(sample, 0) == indices[1].get(sample) for sample in shared)
     return "whole" if is_one_dataset and ours.shuffler == "RandomSampler" else "shards", len(shared)

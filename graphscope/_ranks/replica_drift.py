@@ -13,6 +13,7 @@ from graphscope._data.location import Location
 from graphscope._data.rounding import SINGLE, rounding_in
 from graphscope._data.values import SCHEDULER
 from graphscope._data.words import listing, plural
+from graphscope._findings.phrases import places
 from graphscope._ranks.rank import Rank, are_equal
 from graphscope._values.gaps import gaps
 from graphscope._values.optimizers import changes
@@ -53,7 +54,7 @@ def find(first: Rank, other: Rank) -> Iterator[Finding]:
             reason.severity,
             f"the replicas of {count} drift apart: {{first}} from {{others}}",
             reason.fix,
-            tuple(dict.fromkeys(filter(None, reason.locations))),
+            places(*reason.locations),
             f"{when} the ranks have other values for {listing(names, 3)}. {reason.words}",
             tuple(names),
             since,

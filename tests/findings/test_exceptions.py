@@ -108,6 +108,11 @@ def test_an_optimizer_need_not_step_if_its_gradients_are_studied(change, expecte
     assert says("update_order", "never steps", events, *both) == expected
 
 
+def test_weights_that_change_out_of_sight_now_and_then_may_be_stepped_there():
+    events = log("backward:ab step:b cleared:ab " * 3 + "backward:a unseen:a")
+    assert not found("update_order", events, optimizer(updates=0), TWO[1])
+
+
 @cases(
     ("backward:a step:a clipped:a:=5e5", "after the step"),
     ("backward:a step:a clipped:a:=2e6", None),

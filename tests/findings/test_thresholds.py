@@ -325,6 +325,18 @@ def test_tensors_can_pile_up_in_steps_that_train_nothing():
     assert severities(rec.findings, "graph_growth") == ["warning"]
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(1, ["warning"]), (320, [])])
+def test_an_evaluations_graph_is_waste_only_above_the_peak_of_training(rows, expected):
+    model = nn.Sequential(nn.Linear(1, 1000), *(nn.Tanh() for _ in range(12)))
+    with gs.record(model, memory=True) as rec:
+        for _ in range(2):
+            model.train()(torch.ones(rows, 1)).sum().backward()
+        for batch in torch.utils.data.DataLoader(torch.ones(3, 350, 1)):
+            model.eval()(batch).sum().item()
+    found = [finding for finding in rec.findings if "during evaluation" in finding.message]
+    assert severities(found, "excess_saved_memory") == expected
+
+
 def test_a_model_that_grows_as_it_trains_is_no_leak():
     layers = nn.ModuleList([nn.Linear(32, 32)])
     optimizer = torch.optim.Adam(layers.parameters())

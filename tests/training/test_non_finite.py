@@ -290,7 +290,7 @@ def test_a_forward_nan_that_is_masked_out_of_the_loss_is_named_behind_the_gradie
     assert "mask the input as well" in finding.fix
 
 
-SPOILT = torch.full((1,), math.nan)
+SPOILT, BOUND = torch.full((1,), math.nan), nn.Parameter(torch.full((1,), math.inf))
 
 
 def written(y, value):
@@ -307,6 +307,9 @@ def written(y, value):
         (lambda y: (y + 999).exp().detach() + (y - 99).sqrt(), "`sqrt` makes NaN"),
         (lambda y: (y - 99).sqrt() + (y + 999).exp().detach(), "`sqrt` makes NaN"),
         (lambda y: y.masked_fill(y < 99, -math.inf).neg(), "`neg` makes an infinity of a mask"),
+        (lambda y: written(y - 99, -1).log(), "`log` makes NaN"),
+        (lambda y: y.masked_fill(y < 99, -math.inf).neg() * 0, "`mul` makes NaN of a mask"),
+        (lambda y: (BOUND + y).detach() + (y - 99).log(), "`log` makes NaN"),
         (lambda y: y + SPOILT, "the data holds NaN"),
         (lambda y: y.masked_fill(y < 99, math.nan), "`masked_fill` makes NaN"),
         (lambda y: y + torch.zeros(1).log(), "`log` makes an infinity"),
@@ -364,3 +367,14 @@ def test_a_weight_without_a_name_can_be_the_origin(start, words):
             with torch.no_grad():
                 weight /= 0
     assert words in the_finding(rec).message
+
+
+def test_a_nan_is_traced_within_its_own_step():
+    def loss_of(y, target):
+        constant = (target - 99).log() if next(steps) == 0 else 0
+        return (y + constant + target).sum()
+
+    steps = iter(range(9))
+    first, second = train(batches(2, 0, count=3), loss_of, values=True).findings[::-1]
+    assert "`log` makes NaN" in first.message
+    assert "the data holds NaN" in second.message
