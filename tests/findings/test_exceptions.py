@@ -450,6 +450,7 @@ def test_when_a_schedule_was_not_restored(change, expected):
     ({"partner": B, "jump": (10, 1.5)}, "note"),
     ({"partner": B, "jump": (11, 3)}, "note"),
     ({"earlier": HERE, "jump": (1, 3)}, "warning"),
+    ({"earlier": HERE}, ""),
     ({"earlier": THERE, "jump": (1, 3)}, ""),
     ({"earlier": None, "built_at": None, "jump": (1, 3)}, ""),
     ({"earlier": HERE, "earlier updates": 0, "jump": (1, 3)}, ""),
@@ -808,9 +809,10 @@ def test_a_layer_that_is_made_in_each_call_counts_once(change, expected):
     assert len(finding.parameters) == expected
 
 
-def test_parameters_whose_making_was_not_seen_are_shown_where_they_are_used():
+@pytest.mark.parametrize("known", ["made_at", "first_used_at"])
+def test_unused_parameters_are_shown_where_they_are_made_or_else_used(known):
     learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")
-    starved = [replace(WEIGHT, optimizer="stepped", first_used_at=line) for line in (HERE, THERE)]
+    starved = [replace(WEIGHT, optimizer="stepped", **{known: line}) for line in (HERE, THERE)]
     assert found("unused_parameter", learner, *starved)[0].locations == (HERE, THERE)
 
 

@@ -25,7 +25,7 @@ from graphscope._data.step import with_measures
 from graphscope._data.structure import line_columns
 from graphscope._data.training import ModelCalls
 from graphscope._findings.gradient_paths import Gradients
-from graphscope._findings.sizes import output_bytes
+from graphscope._findings.sizes import largest_input, output_bytes
 from graphscope._findings.wiring import Wiring
 from tests.findings.made_up import HERE, THERE, cases, found, log, severities, step
 
@@ -449,6 +449,14 @@ def test_when_probabilities_are_taken_for_logits(change, expected):
     assert severities("double_softmax", *change[1:], steps=[step(change[0])]) == expected
 
 
+@cases(("Sum[]", "only while the incoming gradient is 1"), ("Pow Sum[]", "whatever the loss does"))
+def test_what_follows_from_ignoring_the_incoming_gradient(change, expected):
+    steps = [step(f"a Custom {change}")]
+    assert (
+        expected in found("wrong_gradient", IgnoredGradient(0, 1, HERE), steps=steps)[0].explanation
+    )
+
+
 LINED_UP = {"axis_was_added": True, "shapes": ((4, 1), (1, 4))}
 
 
@@ -591,4 +599,6 @@ def test_an_evaluations_graph_is_held_against_steps_that_train(change, expected)
 def test_an_unknown_shape_counts_as_nothing_and_an_unknown_type_as_one_byte():
     shapes, dtype = Column.of([None, (None, (3,)), ((5,),)]), Column.of(["float32", "int64", None])
     made = relabelled(step("a Mm Mm"), shapes=shapes, dtype=dtype)
-    assert output_bytes(made.nodes.structure).tolist() == [0, 24, 5]
+    sizes = output_bytes(made.nodes.structure)
+    assert sizes.tolist() == [0, 24, 5]
+    assert largest_input(made.nodes.structure, sizes).tolist() == [0, 0, 12]
