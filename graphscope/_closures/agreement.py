@@ -19,6 +19,8 @@ EXACT = 1e-8
 # A gradient whose terms cancel, like that of a bias before batch norm, is small while its rounding
 # error is not. So this share of the tolerance is measured against the largest of all tensors.
 _CANCELLED = 0.1
+# Float64 can afford a wider margin. Over 4,096 rows, such a bias was off by 3e-14.
+_LEAST_FLOOR = 1e-12
 
 
 def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
@@ -31,8 +33,11 @@ def numbers_in(tree: object, path: str = "") -> dict[str, Tensor]:
 
 
 def tolerance_for(*trees: object) -> float:
-    """Return how far rounding may move an element, as a share of the largest in its tensor."""
-    epsilons = (epsilon_of(tensor.dtype) for tensor in tensors_of(trees))
+    """Return how far rounding may move an element, as a share of the largest in its tensor.
+
+    Float8 only stores numbers, so it excuses nothing: its tolerance would pass a factor of two.
+    """
+    epsilons = (epsilon_of(t.dtype) for t in tensors_of(trees) if t.element_size() > 1)
     return rounding_in(max(epsilons, default=0), OTHER_FORMULA)
 
 
@@ -58,7 +63,7 @@ def gradients_by_name(names: Iterable[str], gradients: Sequence[object]) -> Name
 
 def mismatch(expected: Named, actual: Named, tolerance: float) -> str | None:
     """Describe the first tensor that differs, at its worst element. None counts as zeros."""
-    floor = _CANCELLED * tolerance * _largest(expected.values())
+    floor = max(_CANCELLED * tolerance, _LEAST_FLOOR) * _largest(expected.values())
     for name, ours in expected.items():
         theirs = actual[name]
         wanted, found = _array(ours), _array(theirs)

@@ -249,7 +249,7 @@ def _gradcheck(function: Function, args: tuple[Any, ...]) -> str | None:
 def _widened(value: Any) -> Any:
     """Return a floating tensor in double precision, which Python's floats have already."""
     if isinstance(value, Tensor) and is_differentiable(value):
-        return value.to(torch.promote_types(value.dtype, torch.float64)).contiguous()
+        return value.to(torch.complex128 if value.is_complex() else torch.float64).contiguous()
     return value
 
 

@@ -162,3 +162,24 @@ def test_a_float_setting_beside_tensors_needs_no_gradient(reference):
 def test_a_tensor_or_a_float_among_floats_needs_its_gradient(args):
     result = gs.check_rule(Softplus, spelled_out_softplus, *args)
     assert result.failures[0].detail == "the gradient of beta is missing"
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_float8_argument_excuses_no_error_and_causes_none(factor):
+    def product(x, weight):
+        return x @ weight.detach().float()
+
+    x, weight = torch.randn(3, 4), torch.randn(4, 4).to(torch.float8_e4m3fn)
+    result = gs.check_rule(lambda x, weight: factor * product(x, weight), product, x, weight)
+    failed = [check.name for check in result.checks if check.passed is False]
+    assert failed == ([] if factor == 1 else ["value", "gradients"])
+
+
+@pytest.mark.parametrize(("error", "passes"), [(1e-13, True), (1e-10, False)])
+def test_a_float64_gradient_that_cancels_may_be_off_by_rounding(error, passes):
+    def centred(x, bias):
+        return (x + bias) - (x + bias).mean(0)
+
+    x, bias = torch.randn(4, 2, dtype=torch.float64), torch.randn(2, dtype=torch.float64)
+    result = gs.check_rule(lambda x, bias: centred(x, bias) + error * bias, centred, x, bias)
+    assert result.ok is passes
