@@ -12,6 +12,7 @@ from torch import nn
 import graphscope as gs
 from graphscope._render.view import fold
 from tests.compiled.support import Block, Net, compiled, regions, trained
+from tests.pictures.support import titles
 
 
 def rows_of(text, first):
@@ -132,7 +133,9 @@ def test_compiling_changes_neither_gradient_norms_nor_who_holds_parameters(is_wh
         model = wrap(model) if is_whole else model
         return trained(model, sizes=(3, 3), gradients=True, memory=True)
 
-    text = str(gs.diff(run(lambda model: model), run(compiled)))
+    diff = gs.diff(run(lambda model: model), run(compiled))
+    text = str(diff)
+    assert is_whole or {"inner", "region 1"} <= {*titles(diff)}
     assert "is compiled, with 1 region" in text
     assert "Gradient norms differ" not in text
     assert not re.search(r"B +(parameters|gradients) ", text), text

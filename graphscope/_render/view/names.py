@@ -33,7 +33,7 @@ def module_paths(group: Group, start: int, length: int) -> list[str]:
 
 def module_names(group: Group, start: int, length: int) -> list[str]:
     """Name the modules that are called directly in a range, as seen from the module around it."""
-    around = as_known(group, group.module_at(start, group.level) or "")
+    around = as_known(group, f"{group.module_at(start, group.level) or ''}.").rstrip(".")
     return [relative(as_known(group, path), around) for path in module_paths(group, start, length)]
 
 
