@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from graphscope._data.batches import Batches, WorkerDraw
 from graphscope._data.curves import Curve
