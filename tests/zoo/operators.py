@@ -42,7 +42,8 @@ class Operator(nn.Module):
 
 class Run(NamedTuple):
     results: dict
-    finite: bool
+    true_kinds: set
+    """The findings that the sample deserves, by what the run itself shows."""
     recording: gs.Recording | None
 
 
@@ -82,9 +83,20 @@ def run(operator, sample, options=None):
             "gradients": bits(gradients),
             "random states": random_state(),
         },
-        all(g.to_dense().isfinite().all() for g in gradients if g is not None),
+        true_kinds(inputs, [g.to_dense() for g in gradients if g is not None]),
         recording,
     )
+
+
+def true_kinds(inputs, gradients):
+    """Torch's samples are drawn beside poles, and pair a column with a row to test broadcasting."""
+    shapes = {tensor.shape for tensor in inputs if isinstance(tensor, torch.Tensor)}
+    is_true = {
+        "nan_gradient": not all(g.isfinite().all() for g in gradients),
+        "exploding_gradient": any((g.abs() > 1e4).any() for g in gradients),
+        "silent_broadcast": len({shape.numel() for shape in shapes}) < len(shapes),
+    }
+    return {kind for kind in is_true if is_true[kind]}
 
 
 def varies_by_itself(operator, sample, plain, runs):
@@ -112,7 +124,7 @@ def run_problems(plain, recorded):
     for finding in recording.findings:
         # Torch's samples draw any numbers as targets, also where a loss takes probabilities.
         has_wild_target = finding.kind == "broken_contract" and "as its target" in finding.message
-        if not has_wild_target and (finding.kind != "nan_gradient" or plain.finite):
+        if not has_wild_target and finding.kind not in plain.true_kinds:
             yield f"false finding ({finding.kind}: {finding.message})"
     ops = [node for step in recording.steps for node in step.nodes if node.op != "AccumulateGrad"]
     if unplaced := [node.op for node in ops if node.module is None or node.line is None]:
