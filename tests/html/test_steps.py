@@ -41,7 +41,7 @@ def test_a_click_on_a_step_shows_its_own_figures_under_its_name(show):
         names = page.locator("#inspector .shown, #source h2 small, #flame h2 small")
         assert names.filter(visible=True).all_text_contents() == [f"step {step.index}"] * 3
         spot = next(spot for spot in step.hotspots() if ".relu()" in spot.location.source)
-        row = page.locator("#source tr:visible", has_text=".relu()")
+        row = page.locator("#source details:visible tr", has_text=".relu()")
         assert row.locator(".time").text_content() == duration(spot.seconds)
         whole = duration(sum(node.seconds for node in step.nodes))
         assert page.locator(".flame:visible button").first.text_content().endswith(whole)
@@ -81,7 +81,7 @@ def test_the_time_in_a_finding_is_that_of_its_line_in_the_step_on_show(show):
     [finding] = recording.findings
     page = show(recording)
     assert f"in {page.input_value('#panel')}," in finding.message
-    line = page.locator("#source tr:visible", has_text="table[row]").locator(".time")
+    line = page.locator("#source details:visible tr", has_text="table[row]").locator(".time")
     selects = (n.seconds for n in recording.steps[finding.step].nodes if n.op == "SelectBackward0")
     assert finding.message.startswith(duration(sum(selects)))
     spot = recording.steps[finding.step].hotspots()[0]
