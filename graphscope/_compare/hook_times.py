@@ -4,6 +4,7 @@ Python's profile function sees a hook however and whenever it was registered. It
 calling thread, so a hook on a GPU's gradient stays with its node.
 """
 
+import gc
 import linecache
 import sys
 from collections import defaultdict
@@ -67,11 +68,16 @@ class _Clock:
         if sys.getprofile() is not None:  # The user's own profiler could not be put back.
             yield
             return
+        # The collector calls finalizers from wherever it happens to start, as if they were hooks.
+        collecting = gc.isenabled()
+        gc.disable()
         sys.setprofile(self._notice)
         try:
             yield
         finally:
             sys.setprofile(None)
+            if collecting:
+                gc.enable()
 
     def _notice(self, frame: FrameType, event: str, _: object) -> None:
         if event == "call" and self._hook is None and _is_hook(frame):
@@ -82,8 +88,11 @@ class _Clock:
 
 
 def _is_hook(frame: FrameType) -> bool:
-    caller = frame.f_back and frame.f_back.f_code.co_filename
-    return caller in _HOOK_CALLERS and not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+    """Return whether torch has just called a hook. Its calls of the standard library are none."""
+    file, caller = frame.f_code.co_filename, frame.f_back and frame.f_back.f_code.co_filename
+    if caller not in _HOOK_CALLERS or file.startswith(_NOT_THE_USERS):
+        return False
+    return Location(file, 0).package != "python"
 
 
 def with_hooks(causes: list[Cause], sides: Sequence[list[HookTime]], change: float) -> list[Cause]:

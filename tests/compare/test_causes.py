@@ -1,3 +1,4 @@
+import gc
 import sys
 import time
 
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 import graphscope as gs
 from graphscope._compare.causes import causes
+from graphscope._compare.hook_times import time_hooks
 from graphscope._compare.node_times import at_one_speed, without_own_cost
 from graphscope._diff.rows import with_times
 from tests.compare.support import SlowBackward, quickly, small_model, step_of, with_a_verdict
@@ -75,12 +77,24 @@ def test_a_stall_while_hooks_are_timed_does_not_move_the_blame():
     assert with_a_verdict(build(0), build(0.003)).time_causes[0].op == "hook"
 
 
+def test_neither_torchs_logging_nor_the_collector_is_taken_for_a_hook(request):
+    model, thresholds = small_model(), gc.get_threshold()
+    model[0].bias.register_hook(lambda gradient: gradient)
+    gc.callbacks.append(lambda *_: None)
+    request.addfinalizer(gc.callbacks.pop)
+    request.addfinalizer(lambda: gc.set_threshold(*thresholds))
+    gc.set_threshold(1)
+    hooks = [hook.location.source for hook in time_hooks(step_of(model))]
+    assert hooks == ["model[0].bias.register_hook(lambda gradient: gradient)"]
+
+
 def test_a_slower_forward_alone_is_traced_to_its_operation():
     large = torch.randn(300, 300)
 
     def wasteful():
         large.sum()
         large @ large
+        time.sleep(0.01)
 
     result = with_a_verdict(lambda: large.sum(), wasteful)
     assert result.forward.verdict == "slower"

@@ -14,10 +14,12 @@ _MOST_STRIDES = 3
 
 
 def other_differences(comparison: Comparison) -> Iterator[Block]:
+    """List what differs between sides with one graph, unless hooks explain their times."""
     diff = comparison.diff
     timings = (comparison.forward, comparison.backward, comparison.step)
-    is_hook = any(cause.op == "hook" for cause in comparison.time_causes[:1])
-    if is_hook or not diff.backward.identical or not any(timing.differs for timing in timings):
+    changes = [abs(timing.delta or 0) for timing in timings if timing.differs]
+    in_hooks = sum(abs(cause.delta) for cause in comparison.time_causes if cause.op == "hook")
+    if not diff.backward.identical or not changes or in_hooks > max(changes) / 2:
         return
     rows = [*_strides(diff.forward)] if diff.forward else []
     for name, describe in _FACTS.items():
