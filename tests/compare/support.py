@@ -1,24 +1,24 @@
 """Small programs, and a GPU that exists only as arithmetic."""
 
-import itertools
 import time
-from unittest import mock
 
 import torch
 from torch import nn
 
 import graphscope as gs
+from tests.support.clock import TICK, steady_clock
 
 
 def quickly(a, b, **options):
-    """A comparison for tests that need no verdict on time."""
-    return gs.compare(a, b, seconds=0.01, **options)
+    """A comparison of a single round, for tests that need no verdict on time."""
+    with steady_clock():
+        return gs.compare(a, b, seconds=TICK, **options)
 
 
 def with_a_verdict(a, b):
-    """A comparison of 90 rounds. On a busy machine, a budget in seconds would hold too few."""
-    with mock.patch("graphscope._compare.rounds.perf_counter", itertools.count().__next__):
-        return gs.compare(a, b, seconds=95)
+    """A comparison in which only `time.sleep` takes time, so that its verdicts are certain."""
+    with steady_clock():
+        return gs.compare(a, b)
 
 
 def small_model(seed=0):

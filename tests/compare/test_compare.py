@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import graphscope as gs
 from tests.compare.support import SlowBackward, batch, quickly, small_model, step_of, with_a_verdict
+from tests.support.clock import steady_clock
 
 
 def test_the_callers_random_state_is_restored_also_after_an_error():
@@ -42,7 +43,8 @@ def test_an_error_names_its_side_keeps_its_type_and_leaves_torch_unpatched():
         if next(calls) == 20:
             raise ValueError("out of luck")
 
-    with pytest.raises(ValueError, match=r"new \(the second side\) raised .* of luck") as caught:
+    said = r"new \(the second side\) raised .* of luck"
+    with steady_clock(), pytest.raises(ValueError, match=said) as caught:
         gs.compare(step_of(small_model()), fails_later, names=("old", "new"))
     assert str(caught.value.__cause__) == "out of luck"
     assert (torch.autograd._engine_run_backward, nn.Module.__call__) == originals
@@ -90,25 +92,26 @@ def test_one_function_twice_is_pointed_out_however_it_is_wrapped():
     assert not quickly(lambda: batch() * 2, lambda: batch() * 3).same_function
 
 
-def test_the_first_step_is_diffed_and_timed_on_its_own(monkeypatch):
+def test_the_first_step_is_diffed_and_timed_on_its_own():
     laps = []
-    monkeypatch.setattr("graphscope._compare.stopwatch.perf_counter", lambda: sum(laps))
 
     def warms_up(model, x):
         laps.append(1 if laps else 500)
+        time.sleep(laps[-1])
         return (model(x) if len(laps) > 1 else model(x).clone()).square().sum()
 
     result = quickly(step_of(small_model()), step_of(small_model(), warms_up))
     assert result.diff.identical
     assert [node.op for node in result.first_step_diff.backward.added] == ["CloneBackward0"]
     assert result.sides[1].first_call_seconds == pytest.approx(500, rel=0.05)
-    assert result.step.seconds[1] == 1
+    assert result.step.samples[1] == pytest.approx([1], rel=0.001)
     assert "First step:" in str(result)
 
 
 def test_slow_steps_are_inconclusive_with_the_time_needed():
     slow = step_of(small_model(), lambda model, x: SlowBackward.apply(model(x), 0.05).sum())
-    result = gs.compare(step_of(small_model()), slow, seconds=0.2)
+    with steady_clock():
+        result = gs.compare(step_of(small_model()), slow, seconds=0.2)
     assert result.backward.verdict == "inconclusive"
     assert result.backward.seconds_needed > 10 * 0.05
     assert "pass seconds=" in str(result)
@@ -129,6 +132,16 @@ def test_identical_graphs_with_different_times_list_what_else_differs():
     listed = str(result).partition("What else differs")[2]
     for fact in ("strides into aten::mul", "float64", "aten::to", "1 item", "allocations"):
         assert fact in listed
+
+
+@pytest.mark.parametrize(("in_hook", "is_listed"), [(0.001, True), (0.003, False)])
+def test_what_else_differs_is_left_out_only_if_hooks_explain_most(in_hook, is_listed):
+    hooked = small_model()
+    hooked[0].bias.register_hook(lambda _: time.sleep(in_hook))
+    step = step_of(hooked)
+    result = with_a_verdict(step_of(small_model()), lambda: (time.sleep(0.002), step()))
+    assert result.time_causes[0].op == "hook"
+    assert ("identical but the times are not" in str(result)) == is_listed
 
 
 def test_time_outside_torch_is_blamed_on_no_line():
@@ -157,7 +170,7 @@ def test_a_graph_that_changes_with_every_call_is_still_compared():
         return model(x).sum()
 
     a, b = (step_of(small_model(), random_depth) for _ in range(2))
-    result = gs.compare(a, b, seconds=0.1)
+    result = with_a_verdict(a, b)
     assert result.diff.identical
     assert result.gradients_equal
 

@@ -11,13 +11,14 @@ import graphscope as gs
 from graphscope._capture.probes.host_reads import HostReads
 from graphscope._compare.recorded_calls import is_host_bound
 from graphscope._compare.stopwatch import time_call
-from tests.compare.support import FakeGpu, Kernel, quickly
+from tests.compare.support import FakeGpu, Kernel
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     gpu = FakeGpu()
     monkeypatch.setattr("graphscope._compare.stopwatch.perf_counter", lambda: gpu.now)
+    monkeypatch.setattr("graphscope._compare.rounds.perf_counter", lambda: gpu.now)
     monkeypatch.setattr("graphscope._compare.stopwatch.wait_for_devices", gpu.wait)
     return gpu
 
@@ -49,7 +50,7 @@ def test_work_queued_before_the_call_is_not_billed_to_it(gpu):
 
 
 def test_a_read_in_forward_does_not_change_the_verdict_on_backward(gpu):
-    result = gs.compare(program(gpu), program(gpu, reads=True))
+    result = gs.compare(program(gpu), program(gpu, reads=True), seconds=10_000)
     assert (result.backward.verdict, result.backward.seconds) == ("same", (62, 62))
 
 
@@ -105,7 +106,7 @@ def test_host_bound_means_that_the_gpu_waits(gpu, costs, kernel_seconds, reads, 
 def test_the_report_says_host_bound_and_lists_the_lines_that_wait(gpu, monkeypatch):
     describe = HostReads.describe
     monkeypatch.setattr(HostReads, "describe", lambda *a: replace(describe(*a), device="cuda:0"))
-    result = quickly(program(gpu, reads=True), program(gpu, (1, 30), [(1, 30)]))
+    result = gs.compare(program(gpu, reads=True), program(gpu, (1, 30), [(1, 30)]), seconds=0.01)
     text = str(result)
     assert "B is host-bound" in text
     assert "A is host-bound" not in text

@@ -8,6 +8,7 @@ import graphscope as gs
 from graphscope._capture.probes.host_reads import HostReads
 from graphscope._compare import idle, stopwatch
 from tests.compare.support import FakeGpu, small_model, step_of
+from tests.support.clock import steady_clock
 
 
 @pytest.fixture
@@ -59,16 +60,18 @@ def test_long_gaps_are_tried_too_rarely_for_a_verdict_unless_asked(gpu):
     assert gs.idle_penalty(dozing(gpu, 0.006), [60], repeats=10).pauses[0].timing.differs
 
 
-def test_the_operation_that_pays_is_named(monkeypatch):
-    size = [8]
-    monkeypatch.setattr(idle, "sleep", lambda _: size.append(400))
-    x = torch.ones(400, 400)
+def test_the_operation_that_pays_is_named():
+    x, last = torch.ones(600, 600), 0
 
     def call():
-        part = x[: size.pop() if len(size) > 1 else 8]
+        nonlocal last
+        rows = 600 if time.perf_counter() - last > 0.5 else 1
+        time.sleep(rows * 1e-4)
+        last, part = time.perf_counter(), x[:rows]
         return part @ x
 
-    result = gs.idle_penalty(call, gaps=(0, 1), repeats=10)
+    with steady_clock():
+        result = gs.idle_penalty(call, gaps=(0, 1), repeats=10)
     operation = result.operations[0]
     assert (operation.op, operation.location.source) == ("aten::matmul", "return part @ x")
     assert "aten::matmul" in str(result).partition("Operations that are slower after 1 s")[2]
@@ -122,9 +125,9 @@ def test_a_recording_says_nothing_without_a_pattern(steps):
     assert "idle gaps" not in run_with(steps)
 
 
-def test_real_waits_for_data_are_noticed():
+def test_waits_for_data_are_noticed():
     model = small_model()
-    with gs.record(model) as rec:
+    with steady_clock(), gs.record(model) as rec:
         for index in range(24):
             waited = index % 4 == 3
             time.sleep(0.15 * waited)
