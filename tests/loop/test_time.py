@@ -1,6 +1,7 @@
 """Time goes to the right phase and line, and its findings rest on what was measured."""
 
 import json
+import re
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import graphscope as gs
+from graphscope._capture.loop import sampler
 from graphscope._capture.loop.timeline import Timeline
 from graphscope._data.curves import Curve
 from graphscope._data.location import Location
@@ -34,7 +36,7 @@ def test_a_timeline_leaves_out_own_work_and_pauses_and_can_relabel_the_past():
         now += 50
     timeline.enter("forward")
     now += 4
-    timeline.add_sample(0.5, "a stack")
+    timeline.add_sample(timeline.now(), 0.5, "a stack")
     timeline.stop()
     now += 70
     timeline.start()
@@ -78,7 +80,7 @@ def test_a_timeline_keeps_its_totals_in_bounded_room():
     for phase, samples in [("data", 2), ("forward", 1)] * 1000 + [("other", 10_000)]:
         timeline.enter(phase)
         for _ in range(samples):
-            timeline.add_sample(1, "a stack")
+            timeline.add_sample(timeline.now(), 1, "a stack")
             now += 1
     seconds, sampled = timeline.totals()
     assert seconds == {"data": 2000, "forward": 1000, "other": 10_000}
@@ -111,8 +113,9 @@ class Files:
 
 
 def marked(lines, comment):
-    """The slowest entry for the line that ends in this comment."""
-    return next(line for line in lines if str(line.location.source).endswith(f"# {comment}"))
+    """The slowest entry after start-up for the line that ends in this comment."""
+    later = (line for line in lines if line.phase != "start-up")
+    return next(line for line in later if str(line.location.source).endswith(f"# {comment}"))
 
 
 def test_hand_written_loaders_and_updates_have_their_phases(tmp_path):
@@ -142,8 +145,17 @@ def test_hand_written_loaders_and_updates_have_their_phases(tmp_path):
     ]
     assert sum(rec.time.phases.values()) == pytest.approx(rec.time.seconds)
     assert gs.load(rec.save(tmp_path / "run.gscope")).time == rec.time
-    assert "waiting for data" in str(rec)
-    assert "# reading" in str(rec.time)
+
+
+def test_the_report_leads_with_the_phases_and_lists_the_slowest_lines():
+    phases = (PhaseTime("data", 6), PhaseTime("backward", 3), PhaseTime("other", 1))
+    spent = Time(phases, (LineTime(LINE, "data", 5),), iterations=100)
+    weight = torch.ones((), requires_grad=True)
+    with gs.record() as rec:
+        weight.sin().backward()
+    for text in (str(spent), str(gs.Recording(rec.steps, facts=[spent]))):
+        assert "takes 100 ms: 60% waiting for data, 30% backward, 10% other" in text
+        assert re.search(r"50% +data +data.py:3 +decode\(\)", text)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -201,11 +213,34 @@ def test_sampling_keeps_no_frames_variables_alive(monkeypatch):
     assert survivors == 0
 
 
+def test_a_stall_of_the_sampler_moves_no_time_to_another_phase(monkeypatch):
+    now, looks = 1.0, threading.Semaphore(0)
+    timeline = Timeline(lambda: now)
+    timeline.start()
+    timeline.enter("data")
+    now += 1
+
+    def stalling(_):
+        nonlocal now
+        stack = ((timeline.since(0)[-1].phase, 1),)
+        if stack[0][0] == "data":
+            now += 50
+            timeline.enter("backward")
+            now += 1
+        return stack
+
+    monkeypatch.setattr(sampler, "stack_of", stalling)
+    running = sampler.Sampler(timeline, looks.release)
+    running.start()
+    assert looks.acquire(timeout=60)
+    running.stop()
+    assert all(phase == stack[0][0] for phase, stack in timeline.totals()[1])
+
+
 def test_sampling_leaves_no_thread_and_no_setting_behind():
     before = sys.getswitchinterval()
     with gs.record():
         time.sleep(2 * PAUSE)
-    time.sleep(PAUSE)
     stacks = (traceback.extract_stack(frame) for frame in sys._current_frames().values())
     assert not any(line.name == "_sample_until_stopped" for stack in stacks for line in stack)
     assert sys.getswitchinterval() == before

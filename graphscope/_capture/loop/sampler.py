@@ -16,7 +16,7 @@ from graphscope._capture.loop.timeline import Stack, Timeline
 # A longer run needs fewer samples for the same precision.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _SAMPLES_WANTED = 0.01, 0.1, 1000
 # What a sample costs the program, with the two changes of thread.
-_SAMPLE_SECONDS = 0.0001
+_SAMPLE_SECONDS = 0.0002
 # The part of an overhead budget that sampling may use.
 _SHARE_OF_BUDGET = 0.1
 # Python lets a busy thread go on for 5 ms, or until its next torch call, before another may run.
@@ -75,13 +75,14 @@ class Sampler:
     def _sample_until_stopped(self) -> None:
         timeline, last, others_before = self._timeline, self._timeline.now(), None
         while not self._running.acquire(timeout=self._pause(last)):
+            # The time comes first. If a stall parts it from the stack, the sample weighs little.
+            now = timeline.now()
             stack, others = self._look()
             # Among busy threads, the switch interval is part of the program's speed.
             self._switch_quickly(others == others_before)
             others_before = others
             if stack is not None and timeline.own_work.since is None:
-                now = timeline.now()
-                timeline.add_sample(now - last, stack)
+                timeline.add_sample(now, now - last, stack)
                 last = now
             self._after_sample()
 

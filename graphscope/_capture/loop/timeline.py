@@ -88,9 +88,9 @@ class Timeline:
             self._settle(_MOST_OPEN // 2)
         return began
 
-    def add_sample(self, weight: float, stack: Stack) -> None:
-        """Note the stack as it is now. Only the sampling thread may call this."""
-        self.samples.append((self.now(), weight, stack))
+    def add_sample(self, at: float, weight: float, stack: Stack) -> None:
+        """Note the stack as it was at a time. Only the sampling thread may call this."""
+        self.samples.append((at, weight, stack))
         if len(self.samples) > _MOST_SAMPLES:
             time, weight, stack = self.samples.popleft()
             phases = [phase for began, phase, _ in [*self._open] if began <= time]
