@@ -128,7 +128,7 @@ def _led(
         f"{line} of {found.names[bool(after)]} is part of the change, and was seen to run first."
     )
     if best.name:  # It can be a string of the source, so it is quoted, which redaction takes out.
-        words += f" In the source, it leads to the first difference through {best.name!r}."
+        words += f" It sets {best.name!r}, on which the first difference depends in the source."
     words += f" Other changes that had run by then: {listing(others) or 'none'}."
     return replace(
         found,

@@ -27,6 +27,14 @@ def common_module(paths: Iterable[str | None]) -> str | None:
     return ".".join(names[0] for names in shared) if parts else None
 
 
+def as_written(path: str) -> str:
+    """A path without torch.compile's wrapper: "h.7" for "_orig_mod.h.7".
+
+    The module that the wrapper holds has no name but the wrapper's, and is "h.7.(compiled)".
+    """
+    return path.replace("_orig_mod.", "").replace("_orig_mod", "(compiled)")
+
+
 def unnumbered(path: str) -> str:
     """A key that is the same for all repeats of a block: "layer#.#.mlp"."""
     return NUMBER.sub("#", path)

@@ -36,6 +36,14 @@ def test_eager_against_compiled_says_what_was_fused_and_what_stayed_eager():
         assert "blocks.1" not in rest
 
 
+def test_the_wrapper_is_not_named_in_a_steps_report_or_picture(tmp_path):
+    step = trained(compiled(Net())).steps[0]
+    assert "_orig_mod" in {node.module for node in step.nodes}
+    picture = step.save(tmp_path / "step.dot").read_text(encoding="utf-8")
+    assert "(compiled)" in picture
+    assert "_orig_mod" not in str(step)
+
+
 def test_a_model_that_was_not_named_is_matched_through_its_wrapper(tmp_path):
     recordings = []
     for model in (Net(), compiled(Net())):

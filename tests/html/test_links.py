@@ -201,6 +201,6 @@ def test_eager_against_compiled_has_the_names_of_the_users_code(show):
     page = show(gs.diff(eager, fused, names=("old.py", "new.py")))
     titles = page.locator("#world .title").all_text_contents()
     assert {"before: old.py", "after: new.py", "0"} <= {*titles}
-    assert not re.search(r"_orig_mod\.|py\.0", page.inner_text("#graph"))
+    assert not re.search(r"_orig_mod|py\.0", page.inner_text("#graph"))
     assert page.is_hidden("#edits")
     assert page.locator("#flame .faster").count() == 0

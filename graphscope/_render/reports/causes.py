@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from graphscope._data.comparison import Cause
+from graphscope._data.module_paths import as_written
 from graphscope._data.words import plural, share, signed
 from graphscope._render.document import Block, Table
 from graphscope._render.reports.cells import ROWS, place_cells
@@ -51,7 +52,7 @@ def cause_table(
             signed(spell, cause.delta),
             share(abs(cause.delta), whole),
             f"{cause.nodes:,} {cause.op}",
-            cause.module or "",
+            as_written(cause.module or ""),
             *place_cells(cause.location),
         ]
         for cause in ranked[:ROWS]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from graphscope._data.idle import AfterPause, CallTime, IdlePenalty
+from graphscope._data.module_paths import as_written
 from graphscope._data.words import duration
 from graphscope._render.dispatch import reporter
 from graphscope._render.document import Block, Note, Paragraph, Table, Verdict
@@ -94,7 +95,7 @@ def _operations(result: IdlePenalty) -> Iterator[Block]:
                 duration(operation.steady_seconds),
                 duration(operation.after_pause_seconds),
                 operation.op,
-                operation.module or "",
+                as_written(operation.module or ""),
                 *place_cells(operation.location),
             ]
             for operation in slower[:ROWS]

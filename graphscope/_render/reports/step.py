@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphscope._data.flow import flow_of
 from graphscope._data.hotspots import Grouping, hotspots, own_lines
-from graphscope._data.module_paths import lineage, owner
+from graphscope._data.module_paths import as_written, lineage, owner
 from graphscope._data.nodes import Nodes, total
 from graphscope._data.step import Step
 from graphscope._data.words import UNKNOWN, duration, listing, module_name, plural, share, size
@@ -127,7 +127,7 @@ def _modules(step: Step, basis: str) -> Iterator[Table]:
             duration(cost.forward_seconds),
             size(cost.saved_bytes),
             UNKNOWN if cost.calls is None else f"{cost.calls:,}",
-            module_name(cost.path),
+            module_name(as_written(cost.path)),
             cost.type or "",
         ]
         for cost in costs[:ROWS]

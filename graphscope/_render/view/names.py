@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphscope._data.module_paths import common_module, owner
+from graphscope._data.module_paths import as_written, common_module, owner
 from graphscope._data.ops import bare_name
 from graphscope._render.view.group import Group
 
@@ -41,7 +41,7 @@ def as_known(group: Group, path: str) -> str:
     """Strip from a path what the user's code lacks: a diff's side, and torch.compile's wrapper."""
     sides = group.scene.side_modules
     own = next((path.removeprefix(f"{side}.") for side in sides if path.startswith(side)), path)
-    return own.replace("_orig_mod.", "")
+    return as_written(own)
 
 
 def short_ops(group: Group) -> list[str]:

@@ -46,7 +46,7 @@ FIGURES = {
         "seconds_change",
         partial(signed, duration),
         "change in {} time",
-        "The change in time is unknown.",
+        "The change in time is not known box by box.",
     ),
 }
 
