@@ -278,7 +278,8 @@ class Probe:
     def update_ended(self, draft: StepDraft) -> None:
         """The step's weights are final. It comes just before `step_closed`, or else after it.
 
-        Logging between backward and the optimizer makes nodes, and so closes the step early.
+        Logging between backward and the optimizer makes nodes, and so closes the step early. A
+        step that no optimizer follows gets this only when the next pass begins.
         """
 
     def step_closed(self, draft: StepDraft, is_last: bool) -> None:

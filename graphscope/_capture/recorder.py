@@ -213,11 +213,18 @@ class Recorder:
         """Whether an optimizer is at its own work, as opposed to running a closure."""
         return self.in_optimizer and not torch.is_grad_enabled() and self.steps.is_between_steps
 
-    def _notice_work(self, first_number: int, inputs: object, is_leftover: bool = False) -> None:
-        """Begin the next step if the last has ended. Work on its leftovers does not confirm it."""
+    def _notice_work(
+        self, first_number: int, inputs: object, *, may_update: bool, is_leftover: bool = False
+    ) -> None:
+        """Begin the next step if the last has ended. Work on its leftovers does not confirm it.
+
+        With `may_update`, the last step's update may come after this work.
+        """
+        if not may_update:
+            self.steps.finish_update()
         if self.steps.waiting:
             self._has_glanced = False
-            self.steps.begin(first_number, is_leftover=is_leftover)
+            self.steps.begin(first_number, may_update=may_update)
             for labels in self._device_threads.values():
                 labels.turn(0)
         if self.steps.provisional and not is_leftover:
@@ -353,7 +360,9 @@ class Recorder:
     def _add_results(self, call: Call) -> None:
         steps = self.steps
         if steps.waiting or steps.provisional:
-            self._notice_work(call.first_number, call.outputs, call.is_leftover)
+            self._notice_work(
+                call.first_number, call.outputs, may_update=True, is_leftover=call.is_leftover
+            )
             if not call.is_leftover and self.run.loop.has_trained:
                 self.run.loop.forward_began()
             call.draft = steps.draft
@@ -395,7 +404,8 @@ class Recorder:
                 if torch_private.is_compiler_output(module):
                     return None
                 if not self._depth:
-                    self._notice_work(next_sequence_nr(), (args, kwargs))
+                    may_update = not self.steps.has_stepped
+                    self._notice_work(next_sequence_nr(), (args, kwargs), may_update=may_update)
                     self.run.module_called(module, self.steps.draft)
                     self.hooks.settle()
                 if not self.hooks.watches_modules:
@@ -488,7 +498,8 @@ class Recorder:
             if outer:
                 self.probes.send(Probe.engine_paused, outer)
             elif not self._depth:
-                self._notice_work(next_sequence_nr(), roots)
+                self._notice_work(next_sequence_nr(), roots, may_update=False)
+                self.steps.has_stepped = False
                 self.hooks.settle()
                 self.steps.ran_pass, began = True, time.perf_counter()
             if draft := self.steps.draft:
@@ -628,6 +639,7 @@ class Recorder:
         with self.guard, self._own_work:
             if is_over:
                 self.run.loop.update_ended()
+                self.steps.has_stepped = True
             else:
                 self.run.update_began(optimizer)
             if self._has_glanced:

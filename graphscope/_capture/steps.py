@@ -29,8 +29,10 @@ _UNFINISHED = "The device had not finished this step, so what it measures is unk
 class Steps:
     """Opens and closes steps, and hands them to the history.
 
-    A step that has ended stays open for its update, until the next one begins. It is then closed,
-    and is pending until its device has caught up.
+    A step that has ended stays open until the next one begins. It is then closed, and is pending
+    until its update has ended and its device has caught up. Logging can begin the next step before
+    the optimizer's turn, so an update ends only with the next pass, or with the first module call
+    after an optimizer has stepped.
     """
 
     def __init__(self, context: Context, probes: Probes, history: History) -> None:
@@ -46,6 +48,8 @@ class Steps:
         self.explicit = False
         """Whether we are inside `rec.step()`."""
         self.ran_pass = False
+        self.has_stepped = False
+        """Whether an optimizer has stepped since the last pass."""
         self.seeks_device = False
         """Whether the open step may yet turn out to run on an accelerator."""
         self.last_busy: float | None = None
@@ -70,11 +74,11 @@ class Steps:
     def has_pending(self) -> bool:
         return bool(self._pending)
 
-    def begin(self, first_number: int, *, is_leftover: bool = False) -> None:
+    def begin(self, first_number: int, *, may_update: bool = False) -> None:
         """Close the open step and open the next, whose own work `confirm` will start."""
         idle = self._idle_seconds()
         with self._probes.lock:
-            self.close(first_number, may_update=is_leftover and self._context.options.gradients)
+            self.close(first_number, may_update=may_update and self._context.options.gradients)
             self.index += 1
             self.waiting, self.provisional, self.ran_pass = False, True, False
             self.long_from = first_number + _LONG_STEP_NODES
@@ -87,16 +91,22 @@ class Steps:
     def confirm(self, inputs: list[torch.Tensor]) -> None:
         """Start timing the step's own work. The time since the last step counts as idle."""
         self.provisional, idle = False, self._idle_seconds()
-        if self._updating:
-            with self._probes.lock, unobserved():
-                self._end_update()
-                self.publish(keep=MOST_PENDING)
         if draft := self.draft:
             draft.device = next((t.device for t in inputs if not t.is_cpu), None)
             self.seeks_device = draft.device is None and accelerator_in_use()
             draft.idle_seconds = idle
             self._probes.send(Probe.forward_began, draft)
             draft.began = time.perf_counter()
+
+    def finish_update(self) -> None:
+        """Take the last step's weights as final. That work counts for no time of the open step."""
+        if self._updating:
+            began = time.perf_counter()
+            with self._probes.lock, unobserved():
+                self._end_update()
+                self.publish(keep=MOST_PENDING)
+            if self.draft:
+                self.draft.began += time.perf_counter() - began
 
     def discount_preparation(self) -> None:
         """Take back the first step's start, as the model or its optimizer is still being built."""
@@ -117,6 +127,7 @@ class Steps:
         self.explicit = True
         if self.draft:
             self.draft.deliberate = True
+        self.finish_update()
         self.confirm([])
 
     def end(self) -> None:
@@ -125,7 +136,7 @@ class Steps:
         self.last_busy = time.perf_counter()
 
     def close(self, next_number: int, *, is_last: bool = False, may_update: bool = False) -> None:
-        """Close the open step. If its update may still come, it is pending until `confirm`."""
+        """Close the open step. If its update may still come, it waits for `finish_update`."""
         with unobserved():
             self._end_update()
             if draft := self.draft:
