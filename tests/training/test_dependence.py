@@ -177,3 +177,19 @@ def test_a_long_sequence_says_what_was_not_tried():
 def test_a_check_that_would_prove_nothing_is_refused(f, x, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gs.check_dependence(f, x)
+
+
+def scaled_by_the_batch(x):
+    largest = x.detach().abs().max()
+    return x / largest
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_float8_goes_in_and_comes_out(dtype):
+    x = torch.randn(8, 16)
+    assert gs.check_dependence(lambda x: x.tanh().to(dtype), x)
+    assert gs.check_dependence(lambda x: x.cumsum(1).to(dtype), x, dim=1, causal=True)
+    assert gs.check_dependence(lambda x: x.float().tanh(), x.to(dtype))
+    assert "mean" in blamed(gs.check_dependence(lambda x: (x - x.mean(0)).to(dtype), x))
+    assert "flip" in blamed(gs.check_dependence(lambda x: x.float().flip(0), x.to(dtype)))
+    assert "max" in blamed(gs.check_dependence(lambda x: scaled_by_the_batch(x).to(dtype), x))

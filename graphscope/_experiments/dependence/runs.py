@@ -51,7 +51,8 @@ class Runs:
 
     def changed(self, indices: Tensor, attempt: int = 0) -> Tensor:
         """Return the input with other values at these indices, from the range that it uses."""
-        x, dice = self.x.cpu(), torch.Generator().manual_seed(attempt)
+        x = self.x.to("cpu", arithmetic_of(self.x.dtype))
+        dice = torch.Generator().manual_seed(attempt)
         if x.is_floating_point() or x.is_complex():
             # Blending keeps a positive input positive. A constant one has nothing to blend with.
             pool = x[x.isfinite()]
@@ -66,7 +67,7 @@ class Runs:
             place = torch.searchsorted(pool.long(), x.long().contiguous())
             shift = torch.randint(1, len(pool), x.shape, generator=dice, device="cpu")
             other = pool[(place + shift) % len(pool)]
-        return torch.where(along(indices, x, self.dim), other, x).to(self.x.device)
+        return torch.where(along(indices, x, self.dim), other, x).to(self.x)
 
     def _output_in(self, result: object) -> Tensor:
         outputs = tensors_in(result)
@@ -135,5 +136,10 @@ def largest_by_index(sizes: Tensor, dim: int) -> Tensor:
 
 def change(before: Tensor, after: Tensor) -> Tensor:
     """Return how far each element moved. One that is or was not finite counts as having stayed."""
-    wide = torch.promote_types(before.dtype, torch.float32)
+    wide = torch.promote_types(arithmetic_of(before.dtype), torch.float32)
     return (after.to(wide) - before.to(wide)).abs().nan_to_num(0, 0, 0)
+
+
+def arithmetic_of(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype in which to compute with this one. Float8 only stores numbers."""
+    return torch.bfloat16 if dtype.is_floating_point and dtype.itemsize == 1 else dtype

@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 
 from graphscope._data.rounding import LONG_SUM, epsilon_of, rounding_in
-from graphscope._experiments.dependence.runs import Runs, along, change, largest_by_index
+from graphscope._experiments.dependence.runs import (
+    Runs,
+    along,
+    arithmetic_of,
+    change,
+    largest_by_index,
+)
 
 _MOST_CUTS = 128
 _CUTS_AFTER_BACKWARD = 4
@@ -22,7 +28,7 @@ Reach = Callable[[Tensor], Tensor]
 
 def rounding(dtype: torch.dtype) -> float:
     """Return the share of the strongest tie that may be rounding, as in a convolution by FFT."""
-    return rounding_in(epsilon_of(dtype), LONG_SUM)
+    return rounding_in(epsilon_of(arithmetic_of(dtype)), LONG_SUM)
 
 
 class LeakSearch:
@@ -59,12 +65,13 @@ class LeakSearch:
         with ExitStack() as undo:
             output = runs.run(x.clone(), undo)
             # Random weights, because the plain sum of a softmax or a layer norm has no gradient.
-            weights = torch.randn(output.shape, generator=dice, device="cpu").to(output)
+            weights = torch.randn(output.shape, generator=dice, device="cpu").to(output.device)
 
             def reach(chosen: Tensor) -> Tensor:
-                seed = weights * along(chosen, output, runs.output_dim)
+                seed = (weights * along(chosen, output, runs.output_dim)).to(output)
                 (gradient,) = torch.autograd.grad(output, x, seed, retain_graph=True)
-                return largest_by_index(gradient.abs().nan_to_num(0, 0, 0), runs.dim)
+                sizes = gradient.to(arithmetic_of(x.dtype)).abs()
+                return largest_by_index(sizes.nan_to_num(0, 0, 0), runs.dim)
 
             try:
                 return self._first_tie(reach, self._groups(_MOST_CUTS), rounding(output.dtype))
