@@ -175,9 +175,12 @@ def _in_forward(origin: Origin) -> _Cause:
         )
         why = f"The -inf is set{at(then)}."
         return _Cause(f", because {call} makes {kind} of a mask's -inf", why, fix, locations)
+    why = "It is the first non-finite value that reaches the loss."
+    if origin.source == "number":
+        what = f", because {call} is given {value.given_number} as a Python number"
+        return _Cause(what, why, "pass a finite number, or keep this out of the loss.", locations)
     is_overflow = value.dtype == "float16" and not value.is_nan
     fix = "compute it in float32, or scale it down first." if is_overflow else _fix(value.op)
-    why = "It is the first non-finite value that reaches the loss."
     why += " The largest float16 is 65,504." * is_overflow
     return _Cause(f", because {call} makes {kind} from finite inputs", why, fix, locations)
 

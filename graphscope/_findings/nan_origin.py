@@ -13,6 +13,11 @@ from graphscope._data.values import LOADER, SUM, Role
 from graphscope._findings.wiring import reached
 
 _TAKES_A_MASK = re.compile("softmax|attention|transformer|logsumexp", re.IGNORECASE)
+# Only where one of these is on its way is a -inf known to hide some entries and leave others.
+_USES_A_MASK = re.compile(
+    f"{_TAKES_A_MASK.pattern}|fill|where|setitem|cross_entropy", re.IGNORECASE
+)
+_NOT_FINITE = re.compile(r"-?\b(inf|nan)\b(?!=)")
 # These compute nothing, so a non-finite value in their result was in what they were given.
 _BRINGS_DATA = {
     *("tensor", "as_tensor", "asarray", "new_tensor", "full", "full_like", "fill_", "masked_fill"),
@@ -39,12 +44,17 @@ class Value:
     is_minus_inf: bool
     follows_weights: bool
 
+    @property
+    def given_number(self) -> str | None:
+        """The "inf", "-inf" or "nan" among its call's arguments, if there is one."""
+        return match[0] if (match := _NOT_FINITE.search(self.arguments)) else None
+
 
 @dataclass(frozen=True)
 class Origin:
     """The first non-finite value. For a "mask", the first that a mask's -inf has spoilt."""
 
-    source: Literal["data", "weights", "update", "call", "mask"]
+    source: Literal["data", "weights", "update", "call", "number", "mask"]
     value: Value
     related: Value | None = None
     """Where data meets the model, where an infinity becomes NaN, or where the mask was set."""
@@ -83,16 +93,18 @@ def origin_of(end: Value) -> Origin:
     faults = [value for value in trail if not value.inputs and not _is_mask(value, maker)]
     if not faults:  # Without a NaN, the loss is infinite because the mask hides its target.
         spoilt = maker or next((v for v in trail if not v.is_minus_inf), end)
-        return Origin("mask", spoilt, trail[0])
+        is_mask = spoilt.role != "loss" and any(_USES_A_MASK.search(v.op or "") for v in trail)
+        return Origin("mask", spoilt, trail[0]) if is_mask else Origin("number", trail[0])
     first, later = faults[0], [v for v in _behind(end) if v.number >= faults[0].number]
     if first.role == "weight":
         return Origin("weights", first)
     if weight := next((value for value in later if value.role == "weight"), None):
         return Origin("update", first, weight)
     is_given = first.role in ("data", "buffer") or first.op in _BRINGS_DATA
-    if is_given and not first.follows_weights:
+    is_constant = first.op == "tensor" and first.given_number
+    if is_given and not (first.follows_weights or is_constant):
         return Origin("data", first, next((v for v in later if v.follows_weights), None))
-    return Origin("call", first, maker)
+    return Origin("number" if first.given_number else "call", first, maker)
 
 
 def _behind(end: Value, *, only_nan: bool = False) -> list[Value]:

@@ -311,9 +311,9 @@ def written(y, value):
         (lambda y: y.masked_fill(y < 99, -math.inf).neg() * 0, "`mul` makes NaN of a mask"),
         (lambda y: (BOUND + y).detach() + (y - 99).log(), "`log` makes NaN"),
         (lambda y: y + SPOILT, "the data holds NaN"),
-        (lambda y: y.masked_fill(y < 99, math.nan), "`masked_fill` makes NaN"),
+        (lambda y: y.masked_fill(y < 99, math.nan), "`masked_fill` is given nan"),
         (lambda y: y + torch.zeros(1).log(), "`log` makes an infinity"),
-        (lambda y: y + torch.tensor(math.inf), "the data holds an infinity"),
+        (lambda y: y + torch.tensor([math.inf]), "the data holds an infinity"),
         (lambda y: (y * 0).abs().log().softmax(0), "`log` makes an infinity"),
         (lambda y: (y + torch.zeros(1).log()) * 0, "`log` makes an infinity"),
         (lambda y: (y + torch.ones(1) / 0).softmax(0), "makes an infinity from finite"),
@@ -378,3 +378,21 @@ def test_a_nan_is_traced_within_its_own_step():
     first, second = train(batches(2, 0, count=3), loss_of, values=True).findings[::-1]
     assert "`log` makes NaN" in first.message
     assert "the data holds NaN" in second.message
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "call"),
+    [
+        (lambda y, _: y.mean() + torch.tensor(-math.inf), "`tensor` is given -inf"),
+        (lambda y, _: y.mean() - torch.tensor(-math.inf), "`tensor` is given -inf"),
+        (lambda y, _: y.mean() + torch.tensor(math.inf), "`tensor` is given inf"),
+        (lambda y, _: (y + -math.inf).mean(), "`add` is given -inf"),
+        (lambda y, _: y.mean() + math.nan, "`add` is given nan"),
+        (lambda y, _: y.masked_fill(y == y.max(), -math.inf).sum(), "`masked_fill` is given -inf"),
+    ],
+)
+def test_a_number_that_the_program_passes_in_is_called_that(loss_of, call):
+    finding = the_finding(train(batches(count=1), loss_of, values=True))
+    assert finding.message.endswith(f", because {call} as a Python number")
+    assert finding.locations[0].line == loss_of.__code__.co_firstlineno
+    assert "mask" not in finding.explanation + finding.fix
