@@ -128,7 +128,8 @@ SAFE = {
     ),
     "Parameter": (
         "name shape module made_at made_in_forward first_used_at reached optimizer optimizer_at "
-        "missed_updates kept_gradient written follows holder model module_called in_eval_mode"
+        "missed_updates kept_gradient written follows holder model module_called in_eval_mode "
+        "made_in_step"
     ),
     "ParameterColumns": "listed gradient_norm zero_share update_ratio",
     "ParameterGroup": "parameters",
@@ -191,6 +192,7 @@ SAFE = {
 WITHOUT_FIGURES = {
     "Check": "detail",
     "Cost": "value_mismatch gradient_mismatch",
+    "Diff": "doubt",
     "Divergence": "explanation",
     "GradientCheck": "explanation",
     "GraphBreak": "reason",

@@ -28,7 +28,8 @@ class _Row:
 
     origin: Provenance
     made_at: Location | None = None
-    made_in_forward: bool = False
+    made_in_step: int | None = None
+    """Set only for one that a module's forward made."""
     first_used_at: Location | None = None
     missed_updates: int = 0
     looks: Parameter | None = None
@@ -80,11 +81,11 @@ class ParameterTable:
             return self.enrol(tensor).parameters if isinstance(tensor, nn.Parameter) else 0
         return origin.parameters if origin.is_leaf_record else origin.alias_of
 
-    def made(self, parameter: Tensor, location: Location | None, in_forward: bool) -> Provenance:
-        """Enrol a new `nn.Parameter`, and note where it was made."""
+    def made(self, parameter: Tensor, location: Location | None, step: int | None) -> Provenance:
+        """Enrol a new `nn.Parameter`. Note where it was made and, inside forward, in which step."""
         origin = self.enrol(parameter)
         for row in self._among(origin.parameters):
-            row.made_at, row.made_in_forward = location, in_forward
+            row.made_at, row.made_in_step = location, step
         return origin
 
     def provenance_of(self, bit: int) -> Provenance:
@@ -132,7 +133,8 @@ class ParameterTable:
             row.missed_updates += 1
         for row in self._among(self.reached & ~(self._stepped | self._kept_gradient)):
             leaf = row.origin()
-            if row.made_in_forward or (leaf is not None and gradient_of(leaf) is not None):
+            has_gradient = leaf is not None and gradient_of(leaf) is not None
+            if has_gradient or row.made_in_step is not None:
                 self._kept_gradient |= row.origin.parameters
                 self._undescribed |= row.origin.parameters
         self.describe_new()
@@ -195,7 +197,8 @@ class ParameterTable:
         fact = replace(
             row.looks,
             made_at=row.made_at,
-            made_in_forward=row.made_in_forward,
+            made_in_forward=row.made_in_step is not None,
+            made_in_step=row.made_in_step,
             first_used_at=row.first_used_at,
             reached=bool(self.reached & bit),
             optimizer=next((state for state, held in states.items() if held & bit), None),

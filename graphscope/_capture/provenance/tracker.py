@@ -114,7 +114,7 @@ class ProvenanceTracker(Probe):
     def leaf_made(self, leaf: Tensor, data: object, by: str, in_forward: bool) -> None:
         location, source = self._lines.here(), data if isinstance(data, Tensor) else None
         if by == "nn.Parameter":
-            origin = self.parameters.made(leaf, location, in_forward)
+            origin = self.parameters.made(leaf, location, self.step if in_forward else None)
             is_initial = not (in_forward or self._training)
             if source is not None and not (is_initial and torch_private.is_leaf(source)):
                 self._rewrap(origin, source, by, location)
