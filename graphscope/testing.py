@@ -29,6 +29,8 @@ def assert_same_graph(a: Any, b: Any, *, names: Sequence[str] | None = None) -> 
     result = diff(a, b, names=names)
     if not result.identical:
         raise AssertionError(edits_text(result))
+    if result.doubt:
+        raise AssertionError(f"Cannot tell whether the graphs are the same: {result.doubt}.")
     if not (result.backward.after or (result.forward and result.forward.after)):
         raise AssertionError(f"There is nothing to compare: each side {_NO_GRAPH}")
 

@@ -61,7 +61,11 @@ def execute(options: argparse.Namespace) -> int:
     file = _recording_named(options)
     Silencer(options.ignore)
     path = output.report_destination(options, "a verdict")
-    result = _tried(options) if file is None else _checked([_loaded(file)], options.ignore)
+    if file is None:
+        result = _tried(options)
+    else:
+        loaded = [_loaded(file)]
+        result = _checked(loaded, loaded, options.ignore)
     output.deliver(result, options, path)
     if result.failed and not capture_failed(result.incomplete):
         return console.FOUND
@@ -168,9 +172,12 @@ def _run(options: argparse.Namespace, *, shortens_epochs: bool) -> tuple[Outcome
 
 def _judged(outcome: Outcome, options: argparse.Namespace) -> Check:
     """Add what only a trial knows to the verdict on its recordings."""
+    from graphscope._ranks.job import as_runs
+
     was_stopped = any(report.was_stopped for report in outcome.reports)
     more = "--stop-after" if options.stop_after and not options.seconds else "--seconds"
-    result = _checked(outcome.recordings, options.ignore, more if was_stopped else None)
+    runs = as_runs(outcome.recordings)
+    result = _checked(runs, outcome.recordings, options.ignore, more if was_stopped else None)
     if outcome.failure is not None:
         text = outcome.crash.text if outcome.crash else None
         return replace(result, incomplete=outcome.failure, advice=outcome.advice, exception=text)
@@ -179,17 +186,20 @@ def _judged(outcome: Outcome, options: argparse.Namespace) -> Check:
     return result
 
 
-def _checked(recordings: list[Recording], ignore: list[str], limit: str | None = None) -> Check:
-    """Judge a run, given the recording of each process. `limit` is the flag that cut it short."""
+def _checked(
+    runs: list[Recording], recordings: list[Recording], ignore: list[str], limit: str | None = None
+) -> Check:
+    """Judge a program by the recordings of its processes, which `runs` has with ranks merged.
+
+    `limit` is the flag that cut it short.
+    """
     from graphscope._data.check import Check
     from graphscope._data.ignoring import Silencer
     from graphscope._data.recording import step_count
     from graphscope._findings import distinct
     from graphscope._findings.coverage import unchecked
     from graphscope._findings.verdict import doubt_about, seen_in
-    from graphscope._ranks.job import as_runs
 
-    runs = as_runs(recordings)
     findings, ignored = Silencer(ignore).split(distinct(f for run in runs for f in run.findings))
     reason, advice = doubt_about([*runs, *recordings], limit) or (None, None)
     return Check(

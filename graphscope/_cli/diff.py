@@ -1,6 +1,7 @@
 """`graphscope diff`."""
 
 import argparse
+from dataclasses import replace
 
 from graphscope._cli import output
 from graphscope._data.side_names import telling_parts
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from graphscope._data.ranks import doubt_about_ranks
     from graphscope._data.recording import numbered_step
     from graphscope._interop.diff import diff
     from graphscope._ranks.job import load
@@ -38,11 +40,14 @@ def execute(options: argparse.Namespace) -> int:
     if options.steps is None:
         result = diff(*files)
     else:
-        steps = [numbered_step(load(f), n) for f, n in zip(files, options.steps, strict=True)]
-        named = zip(telling_parts(*files), steps, strict=True)
+        runs, names = [*map(load, files)], telling_parts(*files)
+        steps = [*map(numbered_step, runs, options.steps)]
+        named = zip(names, steps, strict=True)
         result = diff(*steps, names=[f"{name} step {step.index}" for name, step in named])
+        if doubt := doubt_about_ranks(runs, names):  # The steps' values lack those ranks' share.
+            result = replace(result, doubt=doubt, divergence=None)
     output.deliver(result, options, path)
     if not result.identical or (result.divergence is not None and result.divergence.found):
         return console.FOUND
     is_open = result.divergence is not None and result.divergence.found is None
-    return console.TROUBLE if is_open else console.FINE
+    return console.TROUBLE if is_open or result.doubt else console.FINE

@@ -11,8 +11,8 @@ SUMMARY = "compare the ranks of a distributed job"
 DESCRIPTION = """\
 Group the ranks of a job by graph, diff the odd ones against the majority, list the
 parameters that only some ranks use, and show stragglers and missing ranks. Exits with
-0 if all graphs are the same, 1 if they differ, and 2 if no two share a step, or on
-trouble.
+0 if all graphs are the same, 1 if they differ, and 2 if it cannot tell, as when a
+rank is missing, or on trouble.
 
   graphscope run -o job.gscope torchrun --nproc-per-node 4 train.py
   graphscope ranks job.gscope"""
@@ -34,8 +34,7 @@ def execute(options: argparse.Namespace) -> int:
     output.deliver(result, options, path)
     if not result.identical:
         return console.FOUND
-    share_no_step = len(result.ranks) > 1 and len(result.groups[0].ranks) == 1
-    return console.TROUBLE if share_no_step else console.FINE
+    return console.TROUBLE if result.unseen else console.FINE
 
 
 def _files(name: str) -> list[Path]:

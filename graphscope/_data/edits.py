@@ -176,6 +176,8 @@ class Diff(Result):
     """Where the numbers part, if both sides have values. `identical` is about graphs alone."""
     inside: Edits | None = None
     """Between the operations of compiled regions. None unless the graphs around them agree."""
+    doubt: str | None = None
+    """Why finding no difference proves nothing: a side is a job that lacks some ranks."""
 
     @property
     def identical(self) -> bool:

@@ -19,6 +19,8 @@ MERGED = "merged_ranks"
 """In the environment of a recording that stands for a job: how many ranks went into it."""
 STOPPED = "stopped"
 """In a recording's environment: graphscope ended the program, which had more to do."""
+NO_FILE = " left no file"
+"""In a job's `incomplete`, this follows the ranks that are missing."""
 WHOLE_JOB = "The job's name, without the rank, stands for all of its ranks."
 
 
@@ -26,6 +28,20 @@ def lone_rank(recording: Recording) -> str | None:
     """Return "rank 0 of 4" for a recording that is one rank of several, and None for any other."""
     rank, size = (recording.environment.get(name) for name in ("rank", "world_size"))
     return f"rank {rank} of {size}" if rank is not None and size not in (None, 1) else None
+
+
+def missing_ranks(job: Recording) -> str | None:
+    """Name the ranks that a job lacks, as in "rank 1 and rank 3", or return None."""
+    ranks, has_gap, _ = (job.incomplete or "").partition(NO_FILE)
+    return ranks if has_gap and MERGED in job.environment else None
+
+
+def doubt_about_ranks(runs: Sequence[Recording | None], names: Sequence[str]) -> str | None:
+    """Say which ranks the first of these runs that lacks any is without."""
+    for run, name in zip(runs, names, strict=True):
+        if ranks := run and missing_ranks(run):
+            return f"{ranks} of {name}{NO_FILE}"
+    return None
 
 
 def has_ended(recording: Recording) -> bool:
@@ -125,4 +141,11 @@ class Ranks(Result):
 
     @property
     def identical(self) -> bool:
+        """Whether no two graphs that were seen differ. It says nothing of `unseen` ranks."""
         return not self.differing_steps
+
+    @property
+    def unseen(self) -> tuple[int, ...]:
+        """The ranks that left no file, or whose graph at `step` is unknown."""
+        compared = {rank for group in self.groups for rank in group.ranks}
+        return tuple(sorted({*self.ranks, *self.missing} - compared))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from graphscope._data.divergence import Divergence
 from graphscope._data.edits import Diff
+from graphscope._data.ranks import doubt_about_ranks
 from graphscope._data.recording import Recording, main_step
 from graphscope._data.side_names import own_names
 from graphscope._data.step import Step
@@ -57,7 +58,9 @@ def diff(a: Any, b: Any, *, names: Sequence[str] | None = None) -> Diff:
     if divergence := _values_compared(before, after, names):
         found = with_divergence(found, divergence)
     return replace(
-        found, repeats=(repeats(before.step, before.run), repeats(after.step, after.run))
+        found,
+        repeats=(repeats(before.step, before.run), repeats(after.step, after.run)),
+        doubt=doubt_about_ranks((before.recording, after.recording), names),
     )
 
 

@@ -13,7 +13,7 @@ from graphscope._data.collectives import SplitDraw, UnevenCall
 from graphscope._data.facts import Fact
 from graphscope._data.finding import Finding
 from graphscope._data.ignoring import Silencer
-from graphscope._data.ranks import MERGED, lone_rank, ranks_named
+from graphscope._data.ranks import MERGED, NO_FILE, lone_rank, ranks_named
 from graphscope._data.recording import Recording, revised
 from graphscope._findings import distinct
 from graphscope._ranks import overlapping_shards, replica_drift, same_samples
@@ -57,7 +57,7 @@ def as_runs(recordings: Sequence[Recording]) -> list[Recording]:
     ranks = {int(each.environment["rank"]): each for each in recordings if lone_rank(each)}
     sizes = {each.environment["world_size"] for each in ranks.values()}
     has_twins = len(ranks) < sum(bool(lone_rank(each)) for each in recordings)
-    if len(ranks) < 2 or len(sizes) > 1 or has_twins:
+    if len(sizes) != 1 or has_twins:
         return list(recordings)
     return [
         merged(Rank(*item) for item in sorted(ranks.items())),
@@ -125,7 +125,7 @@ def _why_incomplete(first: Recording, ranks: int, reasons: dict[str | None, int]
     size = first.environment.get("world_size")
     everyone = (1 << (size if isinstance(size, int) else ranks.bit_length())) - 1
     if missing := _members(everyone & ~ranks):
-        return f"{ranks_named(missing)} left no file"
+        return ranks_named(missing) + NO_FILE
     return next((f"{reason} (rank {rank})" for reason, rank in reasons.items() if reason), None)
 
 

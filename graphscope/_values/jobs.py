@@ -5,7 +5,14 @@ from dataclasses import replace
 from graphscope._data.collectives import POINT_TO_POINT, GroupLog, SplitDraw, UnevenCall
 from graphscope._data.divergence import Divergence
 from graphscope._data.location import Location
-from graphscope._data.ranks import MERGED, WHOLE_JOB, lone_rank, ranks_named
+from graphscope._data.ranks import (
+    MERGED,
+    WHOLE_JOB,
+    doubt_about_ranks,
+    lone_rank,
+    missing_ranks,
+    ranks_named,
+)
 from graphscope._data.recording import Recording
 
 # The lines that a report shows before its alternatives.
@@ -15,6 +22,9 @@ _LEADING_LINES = 2
 def across_ranks(result: Divergence, a: Recording, b: Recording) -> Divergence:
     """Name the ranks that make two runs part, or withdraw a verdict on a mere part of a job."""
     names = result.names
+    if result.found and missing_ranks(a) != missing_ranks(b):
+        words = f"The runs do not hold the same ranks: {doubt_about_ranks((a, b), names)}."
+        return Divergence(None, explanation=words, names=names)
     runs = list(zip((a, b), names, strict=True))
     for run, name in runs:
         if lone := lone_rank(run):

@@ -30,7 +30,8 @@ def _(diff: Diff) -> Iterator[Block]:
 def diff_verdict(diff: Diff) -> str:
     """Give the verdict on the graphs, and on the numbers as far as they were recorded."""
     if diff.divergence is None:
-        return f"{diff_summary(diff)} {norms_sentence(diff)}".rstrip()
+        doubt = f"Cannot tell: {diff.doubt}. " if diff.doubt and diff.identical else ""
+        return f"{doubt}{diff_summary(diff)} {norms_sentence(diff)}".rstrip()
     if diff.identical:
         graphs = diff_summary(diff)
     elif diff.backward.too_different and not compiling_clause(diff):

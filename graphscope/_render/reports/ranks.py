@@ -15,7 +15,9 @@ _PARAMETER_ROWS = 20
 
 @reporter.register
 def _(job: Ranks) -> Iterator[Block]:
-    yield Verdict(_verdict(job))
+    is_open = job.identical and job.unseen
+    doubt = f"Cannot tell about {ranks_named(job.unseen)}. " if is_open else ""
+    yield Verdict(doubt + _verdict(job))
     if job.missing:
         of_all = f" of {job.world_size:,}" if job.world_size else ""
         count = f"{len(job.ranks):,}{of_all} ranks were read"
@@ -48,7 +50,7 @@ def _verdict(job: Ranks) -> str:
         if len(usual.ranks) == 1:
             return f"Only {ranks_named(usual.ranks)} has a graph ({nodes}): nothing to compare."
         count = f"{len(usual.ranks):,}"
-        if usual.ranks == job.ranks and not job.missing:
+        if not job.unseen:
             count = "Both" if len(usual.ranks) == 2 else f"All {count}"
         return f"{count} ranks have identical graphs ({nodes})."
     others = sorted(rank for group in odd for rank in group.ranks)
