@@ -58,6 +58,26 @@ std::atomic<StreamId> captured_stream;
 std::atomic<long> streams_made, waits, launches, events_made, events_recorded;
 std::atomic<int64_t> allocated[DEVICES], peak[DEVICES], capacity{INT64_MAX};
 
+// Time
+
+// While it is simulated, time passes only in waits, and by a tick at each reading.
+constexpr double TICK = 1e-6;
+std::atomic<bool> is_simulated;
+std::atomic<double> simulated_time;
+void (*after_simulated_wait)(double seconds) = nullptr;
+
+double now() {
+  if (is_simulated) return simulated_time += TICK;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void pass_time(double seconds) {
+  if (!is_simulated) return std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  if (seconds <= 0) return;
+  simulated_time += seconds;
+  if (after_simulated_wait) after_simulated_wait(seconds);
+}
+
 // Queues
 
 Device resolve(DeviceIndex index) { return Device(TYPE, index < 0 ? current_index : index); }
@@ -68,10 +88,6 @@ Stream stream_of(DeviceIndex index, StreamId id) {
 
 Stream current_stream(DeviceIndex index) {
   return stream_of(index, current_streams[resolve(index).index()]);
-}
-
-double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 double end_of(Stream stream) {
@@ -101,7 +117,7 @@ void wait_until(double time) {
   ++waits;
   TORCH_CHECK(!waits_raise, "called a synchronizing CUDA operation");
   refuse_during_capture();
-  std::this_thread::sleep_for(std::chrono::duration<double>(time - now()));
+  pass_time(time - now());
 }
 
 // Devices, streams and events
@@ -411,6 +427,17 @@ const at::MPSHooksInterface& at::detail::getMPSHooks() {
 extern "C" {
 
 void set_cost(const char* op, double seconds) { costs[op] = seconds; }
+
+// The queues start empty, since their ends were read from the other clock.
+void simulate_time(int on) {
+  std::lock_guard<std::mutex> guard(queue_lock);
+  std::memset(busy_until, 0, sizeof busy_until);
+  simulated_time = now();
+  is_simulated = on;
+}
+double read_clock() { return now(); }
+void sleep_on_clock(double seconds) { pass_time(seconds); }
+void call_after_waits(void (*function)(double)) { after_simulated_wait = function; }
 
 void set_capacity(long bytes) { capacity = bytes; }
 long allocated_bytes(int device) { return allocated[device]; }

@@ -5,6 +5,7 @@ import torch
 
 from graphscope._capture import devices
 from graphscope._cli import doctor_checks
+from tests.devices import pretend_devices
 
 pytestmark = pytest.mark.cuda
 
@@ -13,7 +14,9 @@ CHECKS = doctor_checks.checks_for(DEVICE)
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_a_check_passes(name):
+def test_a_check_passes(name, request):
+    if name == "times" and pretend_devices():
+        request.getfixturevalue("simulated").cost(0.01, "aten::mm")
     if name == "reduce-overhead" and not torch.version.cuda:
         pytest.skip("Inductor needs a real GPU")
     assert CHECKS[name](DEVICE)

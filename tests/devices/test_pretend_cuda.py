@@ -19,10 +19,10 @@ def test_backward_runs_on_a_thread_for_each_device():
     assert len(threads) == 3
 
 
-def test_a_kernel_occupies_only_its_own_stream(pretend):
+def test_a_kernel_occupies_only_its_own_stream(simulated):
     x = torch.ones(2, 2, device="cuda")
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    pretend.cost(0.5, "aten::mm")
+    simulated.cost(0.5, "aten::mm")
     start.record()
     x @ x
     end.record()
