@@ -3,6 +3,7 @@
 A check takes a device and returns what it saw, or raises `Failure` or `CannotTell`.
 """
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -163,6 +164,7 @@ def memory_peak(device: torch.device) -> str:
         model.zero_grad()
 
     step()  # The first also allocates the workspaces of libraries.
+    gc.collect()  # What earlier checks left would lower the rise of the step in which it is freed.
     theirs = _rise_by_torch(device, step)
     with _recorded(model, memory=True) as recording:
         for _ in range(STEPS):

@@ -14,6 +14,12 @@ from tests.support.allocations import checkpointed
 pytestmark = pytest.mark.cuda
 
 
+@pytest.fixture(autouse=True)
+def _no_garbage():
+    """A device's total counts what earlier tests left, which must not go in the midst of one."""
+    gc.collect()
+
+
 @pytest.mark.parametrize("reader", ["_listed_activities", "_saved_activities"])
 def test_it_counts_all_that_the_device_holds_and_never_waits(pretend, monkeypatch, reader):
     monkeypatch.setattr(torch_private, "_listed_activities", getattr(torch_private, reader))
