@@ -53,6 +53,14 @@ def test_files_that_changed_all_the_same_are_listed(project, monkeypatch):
         assert guard.changed() == [Path("out/best.pt"), Path("out/model.pt"), Path("train.log")]
 
 
+def test_a_new_file_is_listed_although_its_folders_time_stamp_has_not_ticked(project):
+    os.utime(project / "out", (0, 0))
+    with FileGuard(folder=project) as guard:
+        (project / "out/last.pt").touch()
+        os.utime(project / "out", (0, 0))
+        assert guard.changed() == [Path("out/last.pt")]
+
+
 def test_a_folder_of_data_is_not_read_through_and_its_losses_still_show(project, monkeypatch):
     (project / "data").mkdir()
     for number in range(4 * changes.MOST_FILES_IN_A_FOLDER):

@@ -38,9 +38,10 @@ class Survey:
     def changed(self) -> list[Path]:
         """List what was changed, added or removed since, relative to the folder."""
         changed = {path for path, stamp in self._stamps.items() if _stamp(path) != stamp}
-        for folder in changed & self._whole_folders:
+        # Each is listed again, since a time stamp may not tick between two quick changes.
+        for folder in self._whole_folders:
             if folder.is_dir():
-                changed.remove(folder)
+                changed.discard(folder)
                 changed.update(set(map(Path, self._entries(folder))) - self._stamps.keys())
         return sorted(path.relative_to(self._root) for path in changed if not _is_our_output(path))
 
