@@ -22,10 +22,12 @@ def main() -> None:
     """Read the trial's key until the pipe closes, and then kill every process that has it."""
     key = sys.stdin.read()
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while (processes := _processes_of(key)) and time.monotonic() < deadline:
+    while processes := _processes_of(key):
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
+        if time.monotonic() > deadline:  # Only now, since one search of a busy machine may be slow.
+            return
         time.sleep(0.01)
 
 
