@@ -9,6 +9,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+# NumPy would load this at the first median, in the thread that works the findings out. A process
+# that the program forked meanwhile would wait for ever for that import to end.
+import numpy.ma  # noqa: F401
+
 from graphscope._capture import (
     after_each_step,
     before_each_backward,

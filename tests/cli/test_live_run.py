@@ -8,10 +8,14 @@ from graphscope._run.announcer import Announcer
 from tests.cli.commands import GRAPHSCOPE, started, wait_for
 
 SPIKE = """\
-import time, torch
+import sys, threading, time, torch
 weight = torch.ones((), requires_grad=True)
 for step in range(200):
     (weight * (300 if step == 150 else 1)).backward()
+def tell_imports(event, details, main=threading.get_ident()):
+    if event == "import" and threading.get_ident() != main:
+        print(details[0], flush=True)
+sys.addaudithook(tell_imports)
 time.sleep(999)
 """
 
@@ -42,3 +46,5 @@ def test_a_spike_is_told_at_once_and_the_live_file_says_how_far_the_run_is(tmp_p
     with started(tmp_path, *GRAPHSCOPE, "run", "train.py") as process:
         assert "from about 1 to 300 at step 150 (train.py:4)" in process.stderr.readline()
         wait_for(lambda: "a run of 200 iterations" in str(gs.load(saved)), process)
+        process.kill()
+        assert process.stdout.read() == "", "a thread's import would hang a child forked meanwhile"
