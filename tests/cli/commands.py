@@ -6,8 +6,11 @@ import sys
 import time
 from contextlib import contextmanager
 
-PATIENCE = 240
+# It only guards against a hang.
+PATIENCE = 900
 GRAPHSCOPE = ("-m", "graphscope")
+# With these torchrun picks its own port, since another test could take one that was picked for it.
+OWN_PORT = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
 
 
 def environment(**more):

@@ -12,7 +12,7 @@ import itertools, sys, torch
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-print("arguments:", *sys.argv[1:])
+sys.stdout.write(f"arguments: {' '.join(sys.argv[1:])}\\n")  # In one piece: stderr is shared.
 for step in itertools.count():
     hidden = model[0](torch.randn(8, 4)) if "--cut" in sys.argv else None
     y = model(torch.randn(8, 4)) if hidden is None else model[1](hidden.detach())

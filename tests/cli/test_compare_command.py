@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from graphscope._cli import main
-from tests.cli.commands import GRAPHSCOPE, PATIENCE, environment, started, wait_for
-from tests.cli.counted_rounds import count_rounds
+from tests.cli.commands import PATIENCE, environment, started, wait_for
+from tests.cli.counted_rounds import count_rounds, count_steps
 from tests.cli.repositories import commit, git, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")]
@@ -56,9 +56,7 @@ def compare(project, monkeypatch, capfd):
     """Run the command in this process, which has imported torch already."""
     monkeypatch.chdir(project)
     monkeypatch.setattr("tempfile.tempdir", None)
-    # The first start is paused for timing after this many steps, however long they take.
-    monkeypatch.setattr("graphscope._compare.pair._LEAST_SECONDS", PATIENCE)
-    monkeypatch.setattr("graphscope._compare.pair._MOST_STEPS", 20)
+    count_steps(monkeypatch.setattr)
     for name, value in environment(**settings(project)).items():
         monkeypatch.setenv(name, value)
     return lambda *words: (main([*QUICK, *map(str, words)]), *capfd.readouterr())
@@ -171,8 +169,14 @@ def test_an_interpreter_that_graphscope_cannot_get_into_is_named(project, compar
 
 def test_ctrl_c_leaves_no_tree_and_no_process(project):
     pids = project.parent / "pids"
-    waiting = f"import os, time\nprint(os.getpid(), file=open({str(pids)!r}, 'a'), flush=True)\n"
-    commit(project, "waits", {"train.py": waiting + "time.sleep(999)"})
+    waiting = f"""\
+import os, time
+from graphscope._run import link, messages, orders
+link.Link(orders.Orders.of_this_process()).ask(messages.Status())  # The command is listening.
+print(os.getpid(), file=open({str(pids)!r}, "a"), flush=True)
+time.sleep(999)
+"""
+    commit(project, "waits", {"train.py": waiting})
     # A shell may have set SIGINT to be ignored.
     command = "import signal, runpy; signal.signal(2, signal.default_int_handler); "
     command += "runpy.run_module('graphscope', run_name='__main__')"
@@ -193,7 +197,7 @@ def test_git_bisect_finds_the_commit(project, change, culprit):
     commit(project, "doubled", {"src/network.py": BY_ROW.replace("return ", "return 2 * ")})
     commit(project, "notes", {"README": "notes"})
     git(project, "bisect", "start", "notes", "v1")
-    graphscope = ("-m", "tests.cli.counted_rounds") if change == "slower" else GRAPHSCOPE
+    graphscope = ("-m", "tests.cli.counted_rounds")
     command = (*graphscope, *QUICK, "--git", "v1", ".", "--fail-on", change, "train.py")
     git(project, "bisect", "run", sys.executable, *command, **settings(project))
     assert git(project, "rev-parse", "refs/bisect/bad") == git(project, "rev-parse", culprit)

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 TRAIN = """\
 import subprocess, sys, torch
 def train(rank=0):
-    model = torch.nn.Linear(2, 2)
+    torch.manual_seed(0); model = torch.nn.Linear(2, 2)
     for _ in range(3 + rank):
         model(torch.ones(2)).sum().backward()
 """

@@ -11,12 +11,13 @@ TRAIN = """\
 # coding: latin-1
 import os, pathlib, signal, sys, time
 os.environ["MKL_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
-import torch
+import torch; torch.manual_seed(0)
 model = torch.nn.ModuleDict({"used": torch.nn.Linear(2, 2)})["used"]
 for _ in range(6):
     model(torch.ones(2)).sum().backward()  # déjà vu
 """
-WAIT = "pathlib.Path('ready').touch()\ntime.sleep(999)\n"
+# A signal does not wake a sleep that begins just after it, nor one in another thread than its own.
+WAIT = "pathlib.Path('ready').touch()\nwhile True: time.sleep(0.05)\n"
 # A shell or `nohup` may have set these to be ignored.
 DEFAULTS = """\
 signal.signal(signal.SIGINT, signal.default_int_handler)

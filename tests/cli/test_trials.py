@@ -15,14 +15,14 @@ from graphscope._cli import main
 from graphscope._run.launch import Launch, Version
 from graphscope._run.orders import Orders
 from graphscope._run.program import Program
-from tests.cli.commands import GRAPHSCOPE, python, started, wait_for
+from tests.cli.commands import GRAPHSCOPE, OWN_PORT, PATIENCE, environment, started, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 MODEL = """\
 import os, sys, torch
 from torch.utils.data import DataLoader
-model = torch.nn.Linear(1, 1)
+torch.manual_seed(0); model = torch.nn.Linear(1, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 def step(x=torch.ones(1)):
     optimizer.zero_grad()
@@ -42,10 +42,24 @@ optimizer.register_step_post_hook(lambda *_: setattr(clock, "now", clock.now + c
 """
 
 
-def checked(folder, *words):
-    code, out, err = python(folder, *GRAPHSCOPE, "check", "--json", *words, GLOO_SOCKET_IFNAME="lo")
-    assert out, err
-    return code, json.loads(out)
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Run the command here, where its real seconds of grace can be made ample."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("graphscope._run.trial.GRACE_SECONDS", PATIENCE)
+    for name, value in environment(GLOO_SOCKET_IFNAME="lo").items():
+        monkeypatch.setenv(name, value)
+    return lambda *words: (main(words), *capfd.readouterr())
+
+
+@pytest.fixture
+def checked(command):
+    def check(*words):
+        code, out, err = command("check", "--json", *words)
+        assert out, err
+        return code, json.loads(out)
+
+    return check
 
 
 def is_alive(pid):
@@ -84,8 +98,8 @@ def test_a_command_that_does_not_train_cannot_be_told(line, reason, tmp_path, mo
 
 def test_a_stall_shows_the_stack_and_sets_off_no_handler_of_the_programs(tmp_path):
     code = (
-        "import signal, time; signal.signal(signal.SIGUSR1, lambda *_: print('requeued')); "
-        "print('ready'); time.sleep(999)"
+        "import os, signal, time; signal.signal(signal.SIGUSR1, lambda *_: print('requeued')); "
+        "os.write(1, b'ready\\n'); time.sleep(999)"
     )
     program = Program(sys.executable, ["-c", code], "command")
     with Launch(Version("", sys.executable, program, tmp_path), Orders()) as launch:
@@ -117,12 +131,13 @@ def test_only_a_process_with_the_key_is_listened_to(tmp_path):
             connection = Connection(os.dup(client.detach()))
             connection.send_bytes(opening.encode())
             connection.send(opening)
-        heard = [message for _ in range(8) for _, message in launch.messages()]
+        heard = wait_for(lambda: [message for _, message in launch.messages() if message])
+        heard += [message for _ in range(4) for _, message in launch.messages()]
     assert [message for message in heard if message] == [key]
 
 
 @pytest.mark.slow
-def test_a_pool_that_swallows_every_exception_is_ended(tmp_path):
+def test_a_pool_that_swallows_every_exception_is_ended(tmp_path, checked):
     loop = """\
 import multiprocessing
 def train(_):
@@ -134,33 +149,33 @@ def train(_):
 multiprocessing.get_context("fork").Pool(1).map(train, [0])
 """
     (tmp_path / "train.py").write_text(MODEL + loop)
-    code, result = checked(tmp_path, "--stop-after", "5", "train.py")
+    code, result = checked("--stop-after", "5", "train.py")
     assert (code, result["steps"]) == (0, 5)
 
 
 @pytest.mark.slow
-def test_a_crash_that_the_program_hides_does_not_pass(tmp_path):
+def test_a_crash_that_the_program_hides_does_not_pass(tmp_path, checked):
     loop = "try:\n    for i in range(99): step(torch.ones(1 + i // 20))\nexcept Exception: pass\n"
     (tmp_path / "train.py").write_text(MODEL + loop)
-    code, result = checked(tmp_path, "train.py")
+    code, result = checked("train.py")
     assert (code, result["incomplete"]) == (2, "training ended with RuntimeError at train.py:7")
 
 
 @pytest.mark.slow
-def test_a_crash_that_whole_epochs_never_reach_cannot_be_told(tmp_path):
+def test_a_crash_that_whole_epochs_never_reach_cannot_be_told(tmp_path, checked):
     loop = """\
 loader = DataLoader(torch.ones(1).expand(10**7, 1))
 assert len([step(x) for x in loader]) == len(loader)
 """
     (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
-    code, result = checked(tmp_path, "--seconds", "3", "train.py")
+    code, result = checked("--seconds", "3", "train.py")
     assert (code, result["seen"]["shortened"]) == (2, [])
     assert "AssertionError at train.py:16" in result["incomplete"]
     assert "did not get as far" in result["incomplete"]
 
 
 @pytest.mark.slow
-def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path):
+def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path, checked):
     loop = """\
 class Overstated(DataLoader):
     def __len__(self): return 10**9
@@ -169,13 +184,13 @@ done = [step(x) for x in Overstated(torch.ones(9, 1))]
 assert len(done) == 9
 """
     (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
-    code, result = checked(tmp_path, "--seconds", "20", "train.py")
+    code, result = checked("--seconds", "20", "train.py")
     assert (code, result["seen"]["shortened"]) == (0, [])
     assert "shortened epochs, the program ended with AssertionError" in result["notes"][0]
 
 
 @pytest.mark.slow
-def test_the_ranks_of_torchrun_shorten_their_epochs_and_stop_together(tmp_path):
+def test_the_ranks_of_torchrun_shorten_their_epochs_and_stop_together(tmp_path, checked):
     loop = """\
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
@@ -189,16 +204,17 @@ while True:
 """
     (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
     launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
-    code, result = checked(tmp_path, "--seconds=4", "--keep=job.gscope", *launcher, "train.py")
+    launcher += OWN_PORT
+    code, result = checked("--seconds=4", "--keep=job.gscope", *launcher, "train.py")
     assert (code, result["seen"]["processes"], result["seen"]["epochs"] > 1) == (0, 2, True)
     first, second = (gs.load(tmp_path / f"job.rank{rank}.gscope").time for rank in range(2))
     assert (first.iterations, first.epochs) == (second.iterations, second.epochs)
 
 
 @pytest.mark.slow
-def test_compare_cannot_tell_either_when_whole_epochs_never_reach_a_crash(tmp_path):
+def test_compare_cannot_tell_either_when_whole_epochs_never_reach_a_crash(tmp_path, command):
     loop = "for x in DataLoader(torch.ones(1).expand(10**7, 1)): step(x)\n"
     (tmp_path / "old.py").write_text(MODEL + COUNTED_TIME + loop)
     (tmp_path / "new.py").write_text(MODEL + COUNTED_TIME + loop + "{}['accuracy']\n")
-    code, _, err = python(tmp_path, *GRAPHSCOPE, "compare", "--seconds=1", "new.py", "old.py")
+    code, _, err = command("compare", "--seconds=1", "new.py", "old.py")
     assert (code, "KeyError" in err, "did not get as far" in err) == (125, True, True)

@@ -10,7 +10,7 @@ import pytest
 
 import graphscope as gs
 from graphscope._ranks import compare_ranks
-from tests.cli.commands import GRAPHSCOPE, PATIENCE, python, started, wait_for
+from tests.cli.commands import GRAPHSCOPE, OWN_PORT, PATIENCE, python, started, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and torchrun")
 
@@ -22,9 +22,7 @@ PARAMETERS = {f"{part}.{kind}" for part in ("body", "extra", "head") for kind in
 
 def torchrun(folder, *command):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    # It picks its own port, since another test could take one that was picked for it.
-    address = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return python(folder, *launcher, *address, *command, **LOOPBACK)
+    return python(folder, *launcher, *OWN_PORT, *command, **LOOPBACK)
 
 
 @contextmanager

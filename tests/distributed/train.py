@@ -31,6 +31,7 @@ def sharded(net):
 
 
 def train(kind):
+    torch.manual_seed(0)
     rank, net = dist.get_rank(), Net()
     model = sharded(net) if kind == "fsdp" else nn.parallel.DistributedDataParallel(net)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

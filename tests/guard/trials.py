@@ -8,6 +8,7 @@ from pathlib import Path
 
 import graphscope
 from graphscope._run.files.guard import FileGuard
+from tests.cli.commands import PATIENCE
 
 PRECIOUS = "three days of training"
 
@@ -44,7 +45,7 @@ def trial(project, code, *, fenced=False):
             env=environment(guard, project),
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=PATIENCE,
             check=False,
         )
         assert guard.changed() == []

@@ -40,7 +40,8 @@ def wheel(folder):
 
 def git_url(folder):
     """A repository of the files as they are now, committed or not."""
-    shutil.copytree(ROOT / "graphscope", folder / "graphscope")
+    changing = shutil.ignore_patterns("__pycache__")  # Other tests may be writing there.
+    shutil.copytree(ROOT / "graphscope", folder / "graphscope", ignore=changing)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost")

@@ -1,12 +1,16 @@
 """One notebook, run once in a real kernel."""
 
 import json
+import sys
+from tempfile import TemporaryDirectory
 
 import nbclient
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
 
 import graphscope as gs
+from tests.cli.commands import PATIENCE
 
 CELLS = {
     "imports": "import json, torch\nimport graphscope as gs",
@@ -46,14 +50,17 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def outputs(folder):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS.values())))
-    client = nbclient.NotebookClient(
-        notebook,
-        kernel_name="python3",
-        allow_errors=True,  # A cell that raises fails only the tests that read it.
-        startup_timeout=300,
-        resources={"metadata": {"path": folder}},
-    )
-    client.execute()
+    with TemporaryDirectory() as sockets:  # The path of a socket must be short.
+        # Jupyter picks ports long before the kernel opens them, and another test may take one.
+        address = {} if sys.platform == "win32" else {"transport": "ipc", "ip": f"{sockets}/k"}
+        nbclient.NotebookClient(
+            notebook,
+            AsyncKernelManager(kernel_name="python3", **address),
+            allow_errors=True,  # A cell that raises fails only the tests that read it.
+            startup_timeout=PATIENCE,
+            iopub_timeout=PATIENCE,  # Output that comes later is dropped.
+            resources={"metadata": {"path": folder}},
+        ).execute(cleanup_kc=True)
     return {name: cell.outputs for name, cell in zip(CELLS, notebook.cells, strict=True)}
 
 
