@@ -1,13 +1,17 @@
 import gc
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.devices import pretend_devices
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from whichever of our modules earlier tests have imported.
+providers.is_local_module_file = lambda _: False
 
 # Folders, files and tests that start other processes, load large libraries or take seconds. One
 # test can also be marked `slow` where it stands.
@@ -65,6 +69,21 @@ SAMPLED = (
     "tests/training/test_wrong_gradients.py",
     "tests/values/",
 )
+
+# These are not about where a run's time goes, so the machine's pace must not show in their results.
+STEADY = (
+    "tests/cases/",
+    "tests/compiled/",
+    "tests/diff/",
+    "tests/experiments/",
+    "tests/files/",
+    "tests/findings/",
+    "tests/html/",
+    "tests/pictures/",
+    "tests/reports/",
+    "tests/training/",
+    "tests/values/",
+)
 _collected = Counter()
 
 
@@ -92,8 +111,22 @@ def _small_heap():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _steady_module(request):
+    """Prepare for a module's own fixtures too, which are built before those of each test."""
+    from tests.support.steady import steady_runs
+
+    _seed_one_thread()
+    with steady_runs() if request.node.nodeid.startswith(STEADY) else nullcontext():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _one_seeded_thread():
+    _seed_one_thread()
+
+
+def _seed_one_thread():
     import torch
 
     torch.set_num_threads(1)

@@ -127,9 +127,11 @@ def test_anomaly_mode_still_raises():
 def test_other_threads_train_undisturbed_and_stay_out_of_the_recording():
     models, x = [mlp().eval() for _ in range(3)], torch.randn(3, 4)
     twins = copy.deepcopy(models)
+    in_step = threading.Barrier(len(models), timeout=600)
 
-    def train(model):
+    def train(model, wait=in_step.wait):
         for _ in range(30):
+            wait()
             model(x).square().sum().backward()
 
     with gs.record() as rec:
@@ -140,7 +142,7 @@ def test_other_threads_train_undisturbed_and_stay_out_of_the_recording():
         for thread in threads:
             thread.join()
     for model, twin in zip(models, twins, strict=True):
-        train(twin)
+        train(twin, wait=lambda: None)
         torch.testing.assert_close(gradients(model), gradients(twin), rtol=0, atol=0)
     assert len(rec.steps) == 30
     assert len({step.fingerprint for step in rec.steps}) == 1

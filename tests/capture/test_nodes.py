@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 
 import networkx
@@ -8,6 +9,7 @@ from torch import nn
 
 import graphscope as gs
 from benchmarks import workloads
+from tests.support.clock import steady_clock
 from tests.support.programs import mlp, next_line, nodes_of
 
 WORKLOADS = {
@@ -74,11 +76,15 @@ def test_rows_are_in_topological_order_after_writes_through_views():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_node_times_account_for_backward(name):
     model, forward = WORKLOADS[name]()
-    with gs.record(model) as rec:
-        for _ in range(3):
-            forward().backward()
-    shares = [sum(node.seconds for node in s.nodes) / s.backward_seconds for s in rec.steps]
-    assert 0.9 <= max(shares) <= 1 + 1e-9
+    weights = list(model.parameters())
+    for weight in weights:
+        weight.register_hook(lambda _: time.sleep(1))
+        weight.register_post_accumulate_grad_hook(lambda _: time.sleep(1))
+    with steady_clock(), gs.record(model) as rec:
+        forward().backward()
+    (step,) = rec.steps
+    assert step.backward_seconds == pytest.approx(2 * len(weights), abs=0.1)
+    assert 0.999 <= sum(node.seconds for node in step.nodes) / step.backward_seconds <= 1
 
 
 def test_hotspots_and_modules_add_up():

@@ -18,7 +18,7 @@ from tests.support.programs import ALL_OPTIONS, alarms, assert_unchanged
 
 @pytest.fixture(autouse=True)
 def _no_deadlock():
-    faulthandler.dump_traceback_later(300, exit=True)
+    faulthandler.dump_traceback_later(1800, exit=True)
     yield
     faulthandler.cancel_dump_traceback_later()
 

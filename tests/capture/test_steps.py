@@ -249,7 +249,7 @@ def test_another_thread_can_read_a_running_recording():
         while not done.is_set():
             seen.append((len(rec.steps), rec.findings))
 
-    with gs.record(model) as rec, ThreadPoolExecutor() as pool:
+    with gs.record(model, ignore="slow_loop") as rec, ThreadPoolExecutor() as pool:
         reading = pool.submit(read)
         for _ in range(60):
             losses.append(model(torch.ones(2)).sum())

@@ -1,4 +1,5 @@
 import pkgutil
+import re
 import struct
 from dataclasses import dataclass, fields, is_dataclass, replace
 from importlib import import_module
@@ -143,16 +144,18 @@ def everything_saved(result, folder, **options):
 
 @pytest.mark.parametrize("kind", ["recording", "diff", "divergence"])
 def test_no_format_keeps_the_data_the_loss_a_setting_or_the_name_of_a_file(tmp_path, kind):
-    runs = trained(87654.0, 2.71828e-21), trained(87654.0, 3.14159e-21)
+    runs = trained(8765432.0, 2.71828e-21), trained(8765432.0, 3.14159e-21)
     names = "acme/patients.gscope", "python train.py --token=hunter2"
     compare = {"diff": gs.diff, "divergence": gs.divergence}.get(kind)
     result = compare(*runs, names=names) if compare else runs[0]
-    markers = [b"87654", b"87,654", b"8.77e+04", b"e-21"]
-    markers += [struct.pack("<d", number) for number in (87654.0, 2.71828e-21)]
+    # Any digits can turn up in the middle of a measured time, so only a number's start counts.
+    markers = [rb"(?<![\d.])8,?765,?432", rb"8\.[78]\d*e\+06", b"e-21"]
+    markers += [re.escape(struct.pack("<d", number)) for number in (8765432.0, 2.71828e-21)]
     markers += [b"acme", b"patients", b"hunter2"]
-    assert any(marker in everything_saved(result, tmp_path) for marker in markers)
+    whole = everything_saved(result, tmp_path)
+    assert any(re.search(marker, whole) for marker in markers)
     shareable = everything_saved(result, tmp_path, redact=True)
-    assert [marker for marker in markers if marker in shareable] == []
+    assert [marker for marker in markers if re.search(marker, shareable)] == []
 
 
 def test_a_failed_guard_of_the_compiler_keeps_no_data(tmp_path):

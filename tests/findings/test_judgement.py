@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import graphscope as gs
+from tests.support.clock import steady_clock
 from tests.support.programs import alarms, next_line
 
 
@@ -114,7 +115,7 @@ def test_a_broadcast_over_pairs_is_blamed_even_if_a_later_line_saves_it():
 @pytest.mark.parametrize("sparse", [False, True])
 def test_only_a_dense_embedding_is_advised_to_become_sparse(sparse):
     table = nn.Embedding(200_000, 8, sparse=sparse)
-    with gs.record(table) as rec:
+    with steady_clock(), gs.record(table) as rec:
         loss = table(torch.arange(8)).sum()
         loss.grad_fn.next_functions[0][0].register_hook(lambda *_: time.sleep(0.1))
         loss.backward()

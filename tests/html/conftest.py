@@ -3,8 +3,17 @@ import os
 import pytest
 
 from benchmarks.browser import LAPTOP, NoBrowserError, chromium, firefox
+from tests.support.steady import made_up_node_times
 
 BROWSERS = {"chromium": chromium, "firefox": firefox}
+# Playwright waits for each event itself, so this only ends a hang.
+PATIENCE_MILLISECONDS = 300_000
+
+
+@pytest.fixture(scope="package", autouse=True)
+def _made_up_node_times():
+    with made_up_node_times():
+        yield
 
 
 # Playwright keeps an event loop running in this thread, so it must be gone before other tests run.
@@ -21,7 +30,9 @@ def browser():
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    return browser.new_page(offline=True)
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(PATIENCE_MILLISECONDS)
+    return page
 
 
 @pytest.fixture

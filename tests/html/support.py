@@ -43,6 +43,7 @@ def recorded(model, run=None, **options):
 
 @cache
 def net(*edited):
+    torch.manual_seed(len(edited))
     return recorded(Net(edited), gradients=True)
 
 
@@ -79,6 +80,15 @@ def in_sight(page, selector):
         const { x, y, width, height } = part.getBoundingClientRect();
         return part.contains(document.elementFromPoint(x + width / 2, y + height / 2));
     }""")
+
+
+def resize(page, width, height=768):
+    """Change the window's size, once the page has seen the old one, and wait for its response."""
+    two_frames = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+    page.evaluate(two_frames)
+    page.set_viewport_size({"width": width, "height": height})
+    page.wait_for_function(f"innerWidth === {width} && innerHeight === {height}")
+    page.evaluate(two_frames)
 
 
 def style(locator, name):

@@ -5,7 +5,7 @@ import re
 import torch
 
 import graphscope as gs
-from tests.html.support import in_sight
+from tests.html.support import in_sight, resize
 from tests.memory.support import WIDTH, Net, recorded, training
 
 
@@ -38,7 +38,7 @@ def test_every_line_in_a_table_is_a_link_and_no_number_breaks_on_a_phone(show):
         optimizer.step()
 
     page = show(recorded(model, step, count=2))
-    page.set_viewport_size({"width": 420, "height": 800})
+    resize(page, 420, 800)
     cells = page.locator("#details td", has_text=re.compile(r"\.py:\d"))
     assert cells.count() == cells.filter(has=page.locator("a")).count() > 0
     page.locator("#details tr", has_text="optimizer state").first.get_by_role("link").click()

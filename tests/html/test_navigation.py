@@ -9,7 +9,8 @@ from torch import nn
 import graphscope as gs
 from graphscope._data.comparison import Cause
 from graphscope._data.timing import Timing
-from tests.html.support import in_sight, net, recorded, search, selection, style, two_edits
+from tests.html.support import in_sight, net, recorded, resize, search, selection, style, two_edits
+from tests.support.clock import steady_clock
 
 SELECTED = ".box.selected > .face .title"
 
@@ -20,11 +21,6 @@ def with_findings(*findings):
 
 def finding(message="something", **parts):
     return gs.Finding("unused_parameter", "warning", message, "do this", **parts)
-
-
-def resize(page, width, height=768):
-    page.set_viewport_size({"width": width, "height": height})
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
 @pytest.mark.parametrize(("width", "height"), [(1366, 768), (500, 400)])
@@ -82,7 +78,8 @@ def test_a_slower_forward_opens_on_the_line_that_was_added(show, in_the_graph):
         table.sort()
         loss.backward()
 
-    comparison = gs.compare(plain, with_sorting, seconds=0.2)
+    with steady_clock():
+        comparison = gs.compare(plain, with_sorting)
     slower = Timing(100, 90, 110, "slower", (1e-5, 1e-3), comparison.forward.samples)
     # Work that empties the caches makes backward a little slower too.
     a_little = Timing(1.1, 1.07, 1.2, "slower", (1e-4, 1.1e-4), comparison.backward.samples)

@@ -16,11 +16,13 @@ from tests.html.support import (
     in_sight,
     net,
     recorded,
+    resize,
     selection,
     style,
     two_edits,
 )
 from tests.pictures.support import contrast
+from tests.support.clock import steady_clock
 
 
 def source_rows(page, text):
@@ -169,7 +171,8 @@ def comparison():
     def doubled():
         (model(torch.ones(3, 4)) * 2).backward()
 
-    return gs.compare(plain, doubled, seconds=0.3)
+    with steady_clock():
+        return gs.compare(plain, doubled)
 
 
 def test_a_comparison_shows_both_distributions_on_one_axis(show):
@@ -217,7 +220,7 @@ def test_the_theme_follows_the_system_and_can_be_switched(show):
 @pytest.mark.parametrize("width", [1024, 1366])
 def test_the_page_fits_a_laptop(show, width):
     page = show(comparison())
-    page.set_viewport_size({"width": width, "height": 768})
+    resize(page, width)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert in_sight(page, "#inspector h3")
 

@@ -3,6 +3,13 @@ import pytest
 import graphscope as gs
 from benchmarks.workloads import gpt2, lstm
 from tests.pictures.support import step_of
+from tests.support.steady import made_up_node_times
+
+
+@pytest.fixture(scope="package", autouse=True)
+def _made_up_node_times():
+    with made_up_node_times():
+        yield
 
 
 @pytest.fixture(scope="package")

@@ -29,9 +29,8 @@ def timed(step, index, first, second):
     seconds = np.array([times.get(node.op, 0) for node in step.nodes])
     calls = {"first": ModuleCalls("Tanh", 1, first / 1e3), "second": ModuleCalls("S", 1, 0)}
     nodes = replace(step.nodes, measures=replace(step.nodes.measures, seconds=seconds))
-    return replace(
-        step, index=index, nodes=nodes, backward_seconds=seconds.sum(), module_calls=calls
-    )
+    totals = dict.fromkeys(("forward_seconds", "backward_seconds"), seconds.sum())
+    return replace(step, index=index, nodes=nodes, module_calls=calls, **totals)
 
 
 def table(result, title):
