@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -28,9 +28,10 @@ from graphscope._data.step import Step
 
 Numbers = Callable[[Tensor], Any]
 """Gives the values of a small tensor that has arrived on the host, as an array."""
-_Site = tuple[int, bool | None, int]
-"""The hash of a function; True if it brings a table into a graph, and False if it pairs tensors of
-different lengths; and the id of the stack, which its row keeps alive."""
+_Kind = Literal["table", "uneven", "plain"]
+"""A call brings a table of pairs into a graph, pairs tensors of different lengths, or neither."""
+_Site = tuple[int, _Kind, int]
+"""The hash of a function, what it does, and the id of the stack, which its row keeps alive."""
 
 # More facts of one kind than anyone reads, from a program that makes new lines without end.
 _MOST_FACTS = 64
@@ -43,18 +44,8 @@ _MOST_TABLES_OF_A_SITE = 8
 _MEASURED = functions(*EXPECTS)
 
 
-class Reducer(Probe):
-    """A probe that boils what it sees down to a few facts, each under a key."""
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.found: dict[Any, Any] = {}
-
-    def note(self, key: Hashable, fact: Fact, step: int) -> None:
-        """Keep the first fact that is noted under a key, and the step that it is about."""
-        if key not in self.found and len(self.found) < _MOST_FACTS:
-            self.found[key] = fact
-            self.context.keep_step(step)
+class LateReader(Probe):
+    """A probe that reads numbers from a device without waiting for it."""
 
     def read_later(
         self, draft: StepDraft, tensors: Iterable[Tensor], then: Callable[[Numbers], None]
@@ -71,6 +62,20 @@ class Reducer(Probe):
             rows = {k: row for copy in readout.read() for k, row in zip(*copy, strict=True)}
             then(lambda tensor, rows=rows: rows[id(tensor)])
         return step
+
+
+class Reducer(LateReader):
+    """A probe that boils what it sees down to a few facts, each under a key."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.found: dict[Any, Any] = {}
+
+    def note(self, key: Hashable, fact: Fact, step: int) -> None:
+        """Keep the first fact that is noted under a key, and the step that it is about."""
+        if key not in self.found and len(self.found) < _MOST_FACTS:
+            self.found[key] = fact
+            self.context.keep_step(step)
 
     def facts(self) -> Iterable[Fact]:
         return self.found.values()
@@ -114,12 +119,14 @@ class CallLog(Reducer):
         function, has_nodes = call.function, call.number is not None
         may_pair = function in self._pairings.functions and call.outputs
         pairing = self._pairings.of(call) if may_pair else None
-        is_table = pairing.is_even if pairing else None
-        if is_table and not has_nodes:
-            is_table = None
-        site = hash(function), is_table, id(call.location)
+        kind: _Kind = "plain"
+        if pairing and not pairing.is_even:
+            kind = "uneven"
+        elif pairing and has_nodes:
+            kind = "table"
+        site = hash(function), kind, id(call.location)
         is_measured = has_nodes and function in _MEASURED
-        is_open = site not in self._placed_tables if is_table else is_measured
+        is_open = site not in self._placed_tables if kind == "table" else is_measured
         if (site in self._calls and not is_open) or call.draft is None:
             return
         if site not in self._calls:
@@ -127,7 +134,7 @@ class CallLog(Reducer):
                 return
             self._sites[site[:2]] += 1
         self._calls[site] = turn = self._calls.get(site, 0) + 1
-        if is_table:
+        if kind == "table":
             turn %= _MOST_TABLES_OF_A_SITE
         elif turn.bit_count() > 1:
             return
@@ -148,10 +155,10 @@ class CallLog(Reducer):
 
     def before_pass(self, run: Pass) -> None:
         for key, (last_node, measured) in run.draft.of(_Waiting).items():
-            _, is_table, _ = site = key[0]
-            if (run.trains or is_table) and (row := run.row_numbered(last_node)) is not None:
+            _, kind, _ = site = key[0]
+            if (run.trains or kind == "table") and (row := run.row_numbered(last_node)) is not None:
                 self.found[key] = replace(self.found[key], row=row)
-                if is_table:
+                if kind == "table":
                     self._placed_tables.add(site)
                     self.context.keep_step(run.draft.index)
                 for position, (node, summary) in () if run.is_captured else measured.items():

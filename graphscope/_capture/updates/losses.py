@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graphscope._capture import torch_private
 from graphscope._capture.events import Call, Context, Pass
-from graphscope._capture.log import Numbers, Reducer
+from graphscope._capture.log import LateReader, Numbers
 from graphscope._capture.tensors import Records
 from graphscope._capture.torch_private import SAVED, AutogradNode, TensorRef
 from graphscope._capture.updates.evaluations import Evaluations
@@ -55,7 +55,7 @@ class _Loss(TensorRef):
     is_read = False
 
 
-class DroppedLosses(Reducer):
+class DroppedLosses(LateReader):
     """Keeps a `Losses` for each line, and measures the rows that only dropped losses feed."""
 
     gives = "findings about losses that train nothing"
