@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from graphscope._data.location import Location
+from graphscope._data.reach import reach
 from graphscope._data.step import Step
 from graphscope._data.values import LOADER, SUM, Role
-from graphscope._findings.wiring import reached
 
 _TAKES_A_MASK = re.compile("softmax|attention|transformer|logsumexp", re.IGNORECASE)
 # Only where one of these is on its way is a -inf known to hide some entries and leave others.
@@ -109,8 +109,8 @@ def origin_of(end: Value) -> Origin:
 
 def _behind(end: Value, *, only_nan: bool = False) -> list[Value]:
     """List a value and the non-finite ones that it was computed from, earliest first."""
-    found = reached(end, lambda value: (v for v in value.inputs if v.is_nan or not only_nan))
-    return sorted({end, *found}, key=lambda value: value.number)
+    found = reach([end], follows=lambda _, source: source.is_nan or not only_nan)
+    return sorted(found, key=lambda value: value.number)
 
 
 def _is_mask(value: Value, maker: Value | None) -> bool:

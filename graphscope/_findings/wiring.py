@@ -1,18 +1,16 @@
 """A step's graph, for rules that follow a few paths through it."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
 from graphscope._data.ops import bare_name
+from graphscope._data.reach import reach
 from graphscope._data.recording import Recording
 from graphscope._data.structure import Structure
 from graphscope._data.values import Mask
-
-T = TypeVar("T")
 
 
 class Wiring:
@@ -60,13 +58,13 @@ class Wiring:
         shapes = (saved.shape for saved in self.labels.saved[row])
         return len(self.inputs(row)) == 1 and self.shape(row) in shapes
 
-    def downstream(self, row: int, goes_on: Callable[[int], bool] | None = None) -> list[int]:
-        """List the rows that use its result, by way of rows that pass the test, if there is one."""
-        return sorted(reached(row, self.consumers, goes_on))
+    def downstream(self, row: int, goes_on: Callable[[int], bool] = lambda _: True) -> list[int]:
+        """List the rows that use its result, by way of rows that pass the test."""
+        return sorted(reach(self.consumers(row), self.consumers, lambda last, _: goes_on(last)))
 
-    def upstream(self, row: int, goes_on: Callable[[int], bool] | None = None) -> list[int]:
+    def upstream(self, row: int, goes_on: Callable[[int], bool] = lambda _: True) -> list[int]:
         """List the rows that it was computed from, in the same way."""
-        return sorted(reached(row, self.sources, goes_on))
+        return sorted(reach(self.sources(row), self.sources, lambda last, _: goes_on(last)))
 
     @cached_property
     def leaves(self) -> np.ndarray:
@@ -82,16 +80,3 @@ class Wiring:
 def wiring_of(recording: Recording, index: int) -> Wiring | None:
     """Return the graph of the step with this index, if the recording has kept it."""
     return next((Wiring(s.nodes.structure) for s in recording.steps if s.index == index), None)
-
-
-def reached(
-    start: T, neighbours: Callable[[T], Iterable[T]], goes_on: Callable[[T], bool] | None = None
-) -> set[T]:
-    """Return all that can be reached from a start, going on only from what passes the test."""
-    found: set[T] = set()
-    pending = [start]
-    while pending:
-        fresh = set(neighbours(pending.pop())) - found
-        found |= fresh
-        pending += filter(goes_on, fresh) if goes_on else fresh
-    return found

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from graphscope._data.collectives import Group, Wrapper
+from graphscope._data.reach import reach
 from graphscope._data.recording import Recording
 from graphscope._file import load
-from graphscope._values.run import HELD, Row, Run, reach
+from graphscope._values.run import HELD, Row, Run
 
 _RANK_IN_NAME = re.compile(r"rank[_-]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _MOST_RANKS = 10_000_000

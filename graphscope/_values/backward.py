@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import cache, cached_property
 from math import sqrt
 
+from graphscope._data.reach import reach
 from graphscope._values.agreement import GROWTH, Pass, has_kink
 from graphscope._values.cause import Cause, Twins, spelled
 from graphscope._values.forward import Forward
 from graphscope._values.gaps import CHANCE, REORDERED, between
-from graphscope._values.run import NO_ROW, Row, first, is_copy, outputs, reach
+from graphscope._values.run import NO_ROW, Row, first, is_copy, outputs
 from graphscope._values.weights import Pair, Weight
 
 # A tensor can have many copies, such as its views, and so many are tried for its gradient.
@@ -60,7 +61,7 @@ class Backward(Pass):
         They do cancel before a normalisation, and what is left may be only their rounding.
         """
         value, norms = weight.value, [0.0]
-        views = reach(weight.rows, self.forward.users, lambda row, _: row.count == value.count)
+        views = reach(weight.rows, self.forward.users.get, lambda row, _: row.count == value.count)
         for call in (views & self.gradient.keys()) - {*weight.rows}:
             factor = 1.0
             if sum(size > 1 for size in value.shape) > 1:
@@ -98,10 +99,11 @@ class _Search:
         self.own, self.forward, users = own, own.forward, own.forward.users
         self.gap = cache(self._gap)
         starts = [row for weight in weights for row in weight.rows if row in users]
-        self.rows = reach(starts, users, lambda _, user: self.gap(user) != 0)
+        self.rows = reach(starts, users.get, lambda _, user: self.gap(user) != 0)
         self.last = max([*filter(self.gap, self.rows)] or starts, default=NO_ROW)
         """The first row, in backward order, whose gradient differs."""
-        self.stretch = sorted(reach(users.get(self.last, ()), users, lambda r, _: r in self.rows))
+        later = reach(users.get(self.last, ()), users.get, lambda r, _: r in self.rows)
+        self.stretch = sorted(later)
         """The calls whose backward rules made the gradient of `last`."""
 
     def _gap(self, row: Row) -> float | None:
@@ -119,7 +121,7 @@ class _Search:
             if gaps.aligned <= allowed or (is_reordered and not self._has_same_order(row, copy)):
                 return 0
         # Of a tensor's copy for one branch, the other run may have only the total gradient.
-        if any(len(forward.users[r]) > 1 for r in reach([row], forward.graph, is_copy) - {row}):
+        if any(len(forward.users[r]) > 1 for r in reach([row], forward.graph.get, is_copy) - {row}):
             return None
         return float(min(g.aligned if row in forward.aligned else g.likely for g in apart.values()))
 
@@ -130,7 +132,7 @@ class _Search:
         """Return the calls at which the gradient stops in this run, and goes on in the other."""
         forward, twin_of, near = self.forward, self.forward.twin_of, set(self.stretch)
         theirs = {row.content for row in forward.other.graph if row.cut}
-        uses = (forward.users[row] for row in reach(self.rows, forward.users, is_copy))
+        uses = (forward.users[row] for row in reach(self.rows, forward.users.get, is_copy))
         # The calls inside a custom Function's forward cut nothing: it has its own backward.
         calls = {user for users in uses if not any(u.opaque for u in users) for user in users}
         cuts = (row for row in calls if row.cut and row.is_float)

@@ -7,10 +7,11 @@ A fault is a stretch that reaches the end.
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
+from graphscope._data.reach import reach
 from graphscope._values.agreement import CLOSE, NEAR, Pass, has_kink
 from graphscope._values.gaps import UNRELATED, between
 from graphscope._values.rounds import Round
-from graphscope._values.run import NO_ROW, Row, is_copy, outputs, reach
+from graphscope._values.run import NO_ROW, Row, is_copy, outputs
 
 # A mean hides most of a gap, so agreement in so few numbers clears nothing that came before.
 _FEW = 4
@@ -37,7 +38,8 @@ class Forward(Pass):
         def is_open(row: Row) -> bool:
             return not self.agrees(row) or row.count <= _FEW
 
-        return reach(filter(is_open, ends), self.graph, lambda _, i: is_open(i)) - self.twin.keys()
+        found = reach(filter(is_open, ends), self.graph.get, lambda _, i: is_open(i))
+        return found - self.twin.keys()
 
     def suspects(self, ends: Iterable[Row]) -> list[Row]:
         """Return the differing rows, less side inputs such as masks that proved harmless."""
@@ -49,11 +51,11 @@ class Forward(Pass):
         """The rows without a weight behind them that went into a telling tensor which agrees."""
         agreeing = outputs(self.weighted & self.twin.keys())
         telling = (r for r in agreeing if r.is_float and r.count > _FEW and not r.is_constant)
-        return reach(telling, self.graph) - self.weighted
+        return reach(telling, self.graph.get) - self.weighted
 
     def leading_to(self, row: Row, among: Iterable[Row]) -> list[Row]:
         allowed = set(among)
-        return sorted(reach([row], self.graph, lambda _, i: i in allowed))
+        return sorted(reach([row], self.graph.get, lambda _, i: i in allowed))
 
     def kind(self, row: Row) -> Hashable:
         """Return a key that is equal for rows that could stand for each other."""
@@ -61,7 +63,7 @@ class Forward(Pass):
 
     def takes_weight(self, row: Row) -> bool:
         """Return whether the call takes a weight, or a view of one."""
-        sources = reach(self.graph.get(row, ()), self.graph, is_copy)
+        sources = reach(self.graph.get(row, ()), self.graph.get, is_copy)
         return any(source.role == "weight" for source in sources)
 
     # Signs that a row which does not agree is a fault, and no part of a harmless rewrite

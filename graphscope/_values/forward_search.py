@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from graphscope._data.reach import reach
 from graphscope._data.values import ABSOLUTE, SUM
 from graphscope._values.agreement import GROWTH
 from graphscope._values.cause import Cause, Twins, contrast
 from graphscope._values.forward import Forward
 from graphscope._values.forward_blame import cause_between
 from graphscope._values.gaps import UNRELATED, between, nearest
-from graphscope._values.run import Row, reach, sums_of
+from graphscope._values.run import Row, sums_of
 
 # A call with more inputs than this stacks them, and is no sum.
 _INPUTS = 4
@@ -95,7 +96,7 @@ class ForwardSearch:
         """
         b, ends, seen = self.b, [], set[Row]()
         for end in self._too_small_to_show():
-            stretch = reach([end.ours], b.graph, lambda _, i: b.is_off(i) and i not in seen)
+            stretch = reach([end.ours], b.graph.get, lambda _, i: b.is_off(i) and i not in seen)
             seen.update(stretch)
             if any(map(b.altered_twin, stretch)):
                 ends.append(end)

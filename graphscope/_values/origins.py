@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from graphscope._data.divergence import Kind
+from graphscope._data.reach import reach
 from graphscope._data.rounding import rounding_in
 from graphscope._data.values import LOADER
 from graphscope._values.cause import Cause, contrast, spelled
 from graphscope._values.gaps import between
-from graphscope._values.run import NO_ROW, Row, Run, first, is_copy, outputs, reach
+from graphscope._values.run import NO_ROW, Row, Run, first, is_copy, outputs
 
 
 def other_weight(twin: Row, row: Row) -> Cause:

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from math import hypot, inf
 
+from graphscope._data.reach import reach
 from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._data.values import Role
 from graphscope._values.agreement import GROWTH
@@ -20,7 +21,7 @@ from graphscope._values.optimizers import changes, settings_cause
 from graphscope._values.origins import other_data, other_draw, other_weight
 from graphscope._values.round_check import RoundCheck, written
 from graphscope._values.rounds import Round
-from graphscope._values.run import NO_ROW, Row, first, outputs, reach
+from graphscope._values.run import NO_ROW, Row, first, outputs
 from graphscope._values.weights import Pair
 
 # A larger gap cannot pass for rounding: tensors no longer find their twins.

@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import median
 
 from graphscope._data.divergence import Kind
+from graphscope._data.reach import reach
 from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._data.words import listing, plural
 from graphscope._values.agreement import GROWTH
@@ -17,7 +18,7 @@ from graphscope._values.forward_search import ForwardSearch
 from graphscope._values.gaps import between
 from graphscope._values.lineup import Rounds
 from graphscope._values.pairing import pair_weights
-from graphscope._values.run import HELD, Row, first, is_copy, outputs, reach
+from graphscope._values.run import HELD, Row, first, is_copy, outputs
 from graphscope._values.training import Training, common_factor
 from graphscope._values.weights import Pair, Weight, weights_of
 
@@ -162,7 +163,7 @@ class RoundCheck:
     def _at_first_use(self, cause: Cause) -> Cause:
         """Move a cause in a tensor that was kept from an earlier round to where it is used."""
         part = self.parts.second
-        used = reach([cause.row], part.users, lambda row, _: row < part.start)
+        used = reach([cause.row], part.users.get, lambda row, _: row < part.start)
         if not (use := first(sorted(row for row in used - {cause.row} if row >= part.start))):
             return cause
         text = f"{cause.explanation} {part.title} uses a tensor from before its last update."

@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from graphscope._data.reach import reach
 from graphscope._data.values import SUM, TOTALS, Role, scalar_totals
-from graphscope._values.run import HELD, NO_ROW, Row, Run, first, reach, sums_of, users_in
+from graphscope._values.run import HELD, NO_ROW, Row, Run, first, sums_of, users_in
 
 
 def rounds_of(run: Run) -> list["Round"]:
@@ -96,7 +97,7 @@ class Round:
     def weighted(self) -> set[Row]:
         """The rows that depend on a weight."""
         trained = {row.of for row in self.of_role("accumulated")}
-        return reach((r for r in self.graph if r.role == "weight" or r in trained), self.users)
+        return reach((r for r in self.graph if r.role == "weight" or r in trained), self.users.get)
 
     def _is_computed(self, row: Row, *_: Row) -> bool:
         """Return whether a row's inputs belong to this pass, and not to an earlier round's."""

@@ -1,6 +1,6 @@
 """A recording's values as one list of rows, each of which knows its inputs."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import isfinite, isnan, prod, sqrt
 
@@ -240,26 +240,6 @@ def outputs(rows: Iterable[Row]) -> list[Row]:
 def sums_of(rows: Sequence[Row]) -> Floats:
     """Stack the sums of one or more rows of a run."""
     return rows[0].run.sums[np.array(rows, int)]  # type: ignore[no-any-return]
-
-
-def reach(
-    starts: Iterable[Row],
-    graph: Graph | None = None,
-    follows: Callable[[Row, Row], object] = lambda _row, _next: True,
-) -> set[Row]:
-    """Return these rows, and all that they lead to along the edges which `follows` accepts.
-
-    Without a graph, each row leads to all of its inputs.
-    """
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        row = pending.pop()
-        for onward in row.inputs if graph is None else graph.get(row, ()):
-            if onward not in found and follows(row, onward):
-                found.add(onward)
-                pending.append(onward)
-    return found
 
 
 def is_copy(row: Row, other: Row) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphscope._data.divergence import Kind
+from graphscope._data.reach import reach
 from graphscope._data.rounding import LONG_SUM, SINGLE, rounding_in, shared_epsilon
 from graphscope._data.values import ABSOLUTE, SQUARES, WHOLE_UPDATE, Role
 from graphscope._data.words import listing, plural
@@ -14,7 +15,7 @@ from graphscope._values.backward import Backward, backward_cause
 from graphscope._values.cause import Cause
 from graphscope._values.lineup import Rounds
 from graphscope._values.optimizers import changes, optimizer_of, settings_cause
-from graphscope._values.run import Row, first, outputs, reach
+from graphscope._values.run import Row, first, outputs
 from graphscope._values.weights import Pair, Weight
 
 # One unit of ReLU on the other side of zero moves a gradient by about the root of its share.

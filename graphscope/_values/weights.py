@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphscope._data.column import Floats
+from graphscope._data.reach import reach
 from graphscope._data.values import (
     ABSOLUTE,
     PROJECTIONS,
@@ -19,7 +20,7 @@ from graphscope._data.values import (
 from graphscope._data.words import listing
 from graphscope._values.gaps import Gaps, gaps
 from graphscope._values.rounds import Round
-from graphscope._values.run import NO_ROW, OF_AN_UPDATE, Row, first, reach
+from graphscope._values.run import NO_ROW, OF_AN_UPDATE, Row, first
 
 _NOT_LINEAR = [ABSOLUTE, SQUARES, SIGNED_SQUARES]
 _IS_LINEAR = ~np.isin(np.arange(TOTALS + PROJECTIONS), _NOT_LINEAR)
