@@ -169,8 +169,7 @@ class Recorder:
             if thread not in self._device_threads:
                 self._device_threads[thread] = NodeLabels()
             return self._device_threads[thread]
-        if (draft := self.steps.draft) and _OTHER_THREADS not in draft.notes:
-            draft.notes.append(_OTHER_THREADS)
+        self.steps.note(_OTHER_THREADS)
         return None
 
     def is_own_thread(self) -> bool:

@@ -60,6 +60,7 @@ class Steps:
         self._updating: StepDraft | None = None
         """The last step, for as long as its update may still come."""
         self._repeats = Repeats()
+        self._coming_notes: list[str] = []
 
     @property
     def wanted(self) -> bool:
@@ -74,6 +75,12 @@ class Steps:
     def has_pending(self) -> bool:
         return bool(self._pending)
 
+    def note(self, text: str) -> None:
+        """Add a note to the open step, or else to the next that is recorded."""
+        notes = draft.notes if (draft := self.draft) else self._coming_notes
+        if text not in notes:
+            notes.append(text)
+
     def begin(self, first_number: int, *, may_update: bool = False) -> None:
         """Close the open step and open the next, whose own work `confirm` will start."""
         idle = self._idle_seconds()
@@ -84,6 +91,7 @@ class Steps:
             self.long_from = first_number + _LONG_STEP_NODES
             if self.wanted:
                 self.draft = self._new_draft(first_number, idle)
+                self.draft.notes, self._coming_notes = self._coming_notes, []
             self._probes.send(Probe.step_began, self.draft)
         if self.last_busy is not None:  # Closing a step is our work, and no pause of theirs.
             self.last_busy = time.perf_counter() - (idle or 0)
@@ -116,6 +124,7 @@ class Steps:
     def start_afresh(self) -> None:
         """Forget what has run before the first pass."""
         self.labels, self.provisional = NodeLabels(), not self.waiting
+        self._coming_notes.clear()
         if self.draft:
             self.draft = self._new_draft(next_sequence_nr(), None)
 

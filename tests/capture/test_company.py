@@ -149,6 +149,18 @@ def test_other_threads_train_undisturbed_and_stay_out_of_the_recording():
     assert "Other threads" in str(rec)
 
 
+@pytest.mark.parametrize("own_steps", [0, 1])
+def test_a_thread_that_trains_before_the_first_step_is_mentioned(own_steps):
+    model = mlp()
+    with gs.record() as rec:
+        thread = threading.Thread(target=step, args=(model,))
+        thread.start()
+        thread.join()
+        for _ in range(own_steps):
+            step(model)
+    assert "Other threads" in str(rec)
+
+
 class Probe(Dataset):
     def __len__(self):
         return 6
