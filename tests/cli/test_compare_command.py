@@ -85,7 +85,10 @@ def test_a_revision_is_compared_with_the_working_tree(project, compare, monkeypa
     assert (git(project, "status", "--short", "--ignored"), leftovers(project)) == (status, [])
 
 
-def test_a_short_program_is_restarted_and_fail_on_narrows_the_exit_code(project, compare):
+def test_a_short_program_is_restarted_and_fail_on_narrows_the_exit_code(
+    project, compare, monkeypatch
+):
+    count_rounds(monkeypatch.setattr, 0.03)  # Eleven rounds to a start, which take it past its end.
     kept = TRAIN.replace("from network", "history = []\nfrom network").replace(
         "loss_of(model(torch.randn(256, model.in_features))).backward()",
         "history.append(1 * loss_of(model(torch.randn(256, 4)))); history[-1].backward()",

@@ -1,6 +1,8 @@
 """`graphscope doctor` on the CPU. tests/devices runs its checks on a device."""
 
 import json
+import time
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +13,13 @@ from graphscope._cli import doctor_checks, main
 from graphscope._data.memory import Memory
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _times_without_stalls(monkeypatch):
+    """Check times on a clock that stands still while the machine is busy with other things."""
+    on_own_time = mock.patch.object(time, "perf_counter", time.thread_time)
+    monkeypatch.setattr(doctor_checks, "times", on_own_time(doctor_checks.times))
 
 
 @pytest.mark.slow
