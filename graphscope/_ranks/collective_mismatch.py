@@ -147,4 +147,5 @@ def _sentence(view: _View, ranks: list[int]) -> str:
         what = f"`{call.kind}`" + f" of {plural(call.elements or 0, 'element')}" * bool(
             call.elements
         )
-    return f"{who} {'waited in' if view.state.stands_at == line else 'began'} {what}{at(line)}"
+    verb = "waited in" if line and view.state.stands_at == line else "began"
+    return f"{who} {verb} {what}{at(line)}"
