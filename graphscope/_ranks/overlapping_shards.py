@@ -64,7 +64,7 @@ def _overlap(ours: Batches, theirs: Batches, *, are_replicas: bool) -> tuple[Ove
     shared, repeats = {*a} & {*b}, len(a) - len({*a}) + len(b) - len({*b})
     # To make the shards equally long, samplers repeat up to a batch of samples.
     padding = max(map(len, (*ours.indices, *ours.fingerprints)), default=0)
-    if a and b and a[: len(b)] == b[: len(a)]:  # Parts of one model share their batches by design.
+    if a[: len(b)] == b[: len(a)]:  # Parts of one model share their batches by design.
         return ("same", len(shared)) if are_replicas and len(shared) > padding else None
     if len(shared) <= padding + _CHANCE * repeats:
         return None

@@ -7,7 +7,14 @@ import pytest
 
 import graphscope as gs
 from graphscope._data.batches import Batches
-from graphscope._data.collectives import Collective, Group, GroupLog, Standstill, Wrapper
+from graphscope._data.collectives import (
+    Collective,
+    CollectiveSite,
+    Group,
+    GroupLog,
+    Standstill,
+    Wrapper,
+)
 from graphscope._data.curves import Curve
 from graphscope._data.ranks import CHECKPOINT, Pace, graph_key
 from graphscope._data.recording import DroppedSteps, Recording
@@ -208,6 +215,18 @@ def test_a_mismatch_counts_although_all_ranks_got_past_it():
     assert finding.message == "the ranks make different collectives"
 
 
+def test_a_wait_for_a_rank_that_has_ended_is_an_error():
+    (finding,) = job(calling(BARRIER, stands_at=line(9)), calling()).findings
+    assert finding.severity == "error"
+
+
+@cases(((None,), 1), (("send",), 1), ((None, "send"), 0))
+def test_a_count_is_distrusted_only_with_both_sends_and_calls_outside_python(change, expected):
+    sites = tuple(CollectiveSite(replace(SUMMING, kind=kind), 0, 0, 1) for kind in change)
+    stage = run(facts=[GroupLog(WORLD, 1, (SUMMING,), sites)])
+    assert len(job(stage, calling(BARRIER)).findings) == expected
+
+
 def test_six_kinds_of_rank_are_described_at_most():
     (finding,) = job(*(calling(replace(SUMMING, elements=n)) for n in range(1, 9))).findings
     assert finding.explanation.count("began") == 6
@@ -248,3 +267,8 @@ def test_shards_overlap_if_one_training_loader_shares_more_than_padding_and_chan
 ):
     findings = job(*change).findings
     assert [expected in finding.message for finding in findings] == [True] * bool(expected)
+
+
+def test_each_loader_that_repeats_samples_is_named():
+    ranks = (run(facts=[*loading(FORTY).facts, *loading(FORTY, at=3).facts]) for _ in range(2))
+    assert {finding.locations for finding in job(*ranks).findings} == {(line(2),), (line(3),)}

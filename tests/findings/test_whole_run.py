@@ -19,7 +19,7 @@ from graphscope._findings import needs
 from graphscope._findings.coverage import unchecked
 from graphscope._findings.loss_spike import headline
 from graphscope._findings.verdict import doubt_about, seen_in
-from tests.findings.made_up import HERE, THERE, A, cases, found, optimizer, step
+from tests.findings.made_up import HERE, THERE, A, cases, found, log, optimizer, step
 
 LOOP = Location("train.py", 9)
 
@@ -214,3 +214,9 @@ def updated(passes=1, **norms):
 )
 def test_the_largest_parts_that_never_changed_are_named(run, expected):
     assert seen_in([Recording(run)]).untrained == expected
+
+
+@cases((1, ("a",)), (math.nan, ()))
+def test_a_weight_that_nothing_trains_is_named_only_if_updates_were_measured(change, expected):
+    recording = Recording([updated(a=math.nan, b=change)], facts=[log("backward:b")])
+    assert seen_in([recording]).untrained == expected
