@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import gc
 import inspect
 import pickle
 import signal
@@ -16,7 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, Dataset
 
 import graphscope as gs
+from graphscope._capture import unobserved
 from graphscope._capture.hooks.calls import DROPPED_ARGUMENTS
+from graphscope._capture.loop.timeline import OwnWork
 from tests.support.programs import ALL_OPTIONS, assert_unchanged, gradients, mlp, next_line
 
 
@@ -159,6 +162,29 @@ def test_a_thread_that_trains_before_the_first_step_is_mentioned(own_steps):
         for _ in range(own_steps):
             step(model)
     assert "Other threads" in str(rec)
+
+
+def test_another_thread_may_cut_in_while_own_work_is_added_up():
+    readings = iter(range(4))
+
+    def clock():
+        if (now := next(readings)) == 1:
+            with work:
+                pass
+        return now
+
+    with (work := OwnWork(clock)):
+        pass
+    assert (work.seconds, work.since) == (1, None)
+
+
+def test_the_collector_stays_on_if_another_threads_pause_ends_as_ours_begins(monkeypatch, request):
+    request.addfinalizer(gc.enable)
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: False)
+        with unobserved():
+            pass
+    assert gc.isenabled()
 
 
 class Probe(Dataset):

@@ -75,8 +75,8 @@ def unobserved() -> Iterator[None]:
     A walk makes several short-lived objects a node and no cycles. Collections set off by them
     took half of its time.
     """
-    collecting = gc.isenabled()
-    gc.disable()
+    if collecting := gc.isenabled():  # If not, another thread may be about to switch it on again.
+        gc.disable()
     try:
         with torch_private.without_overrides(), torch_private.unprofiled():
             yield

@@ -90,7 +90,8 @@ class Sampler:
         """Return the watched thread's stack, and where in their code the other threads stand."""
         # A collection would free the program's objects on this thread, and can deadlock here.
         self._has_paused_collector = gc.isenabled()
-        gc.disable()
+        if self._has_paused_collector:
+            gc.disable()
         try:
             stack, positions = stack_of(self.watched_thread), _positions()
             own = threading.get_ident(), self.watched_thread

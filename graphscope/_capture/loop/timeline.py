@@ -38,8 +38,9 @@ class OwnWork:
 
     def end(self, *_: object) -> None:
         self._depth -= 1
-        if not self._depth and self.since is not None:
-            self.seconds += self._clock() - self.since
+        # Read once: any thread that calls a module comes through here, and may clear it meanwhile.
+        if not self._depth and (since := self.since) is not None:
+            self.seconds += self._clock() - since
             self.since = None
 
     __enter__, __exit__ = begin, end
