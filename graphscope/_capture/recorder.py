@@ -641,6 +641,7 @@ class Recorder:
                 self.steps.has_stepped = True
             else:
                 self.run.update_began(optimizer)
+                self.steps.discount_logging()
             if self._has_glanced:
                 return
             if self.steps.ran_pass and not self.steps.waiting:

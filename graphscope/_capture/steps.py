@@ -121,6 +121,12 @@ class Steps:
         if self.index == 0 and not (self.waiting or self.explicit or self.ran_pass):
             self.provisional = True
 
+    def discount_logging(self) -> None:
+        """Take back a step's start if an optimizer comes before it has run a module or a pass."""
+        draft = self.draft
+        if draft and not (self.waiting or self.explicit or self.ran_pass or draft.called_modules):
+            self.provisional = True
+
     def start_afresh(self) -> None:
         """Forget what has run before the first pass."""
         self.labels, self.provisional = NodeLabels(), not self.waiting

@@ -1,5 +1,7 @@
 """What runs between backward and the optimizer does not hide the update from its step."""
 
+import time
+
 import pytest
 import torch
 from torch import nn
@@ -46,6 +48,18 @@ def test_each_update_is_measured(log, is_by_hand):
             by_hand(model) if is_by_hand else optimizer.step()
     assert update_norms(rec, "0.weight") == pytest.approx(expected, rel=1e-3)
     assert (rec.findings, rec.lost) == ([], ())
+
+
+def test_logging_does_not_turn_the_pause_between_steps_into_forward_time():
+    model, pause = new_model(), 0.05
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with gs.record(model) as rec:
+        for _ in range(2):
+            model(X).square().mean().backward()
+            LOGGING["each norm"](model)
+            optimizer.step()
+            time.sleep(2 * pause)
+    assert rec.steps[1].idle_seconds > pause
 
 
 def test_norms_may_be_logged_between_two_optimizers():
