@@ -9,6 +9,7 @@ import torch
 
 import graphscope as gs
 from tests.support.programs import EVERYTHING
+from tests.support.steady import made_up_node_times
 from tests.zoo.architectures import ARCHITECTURES
 from tests.zoo.bits import bits, random_state, seed_everything
 
@@ -61,7 +62,8 @@ def train(build, options=None):
 def runs(request):
     torch.set_num_threads(1)
     build = ARCHITECTURES[request.param]
-    return Runs(train(build), train(build, {}), train(build, EVERYTHING))
+    with made_up_node_times():
+        return Runs(train(build), train(build, {}), train(build, EVERYTHING))
 
 
 def test_outputs_gradients_weights_and_random_state_are_bit_identical(runs):
