@@ -245,7 +245,7 @@ UNSAFE = {
 CURVES = ("iteration time", "gradient norm", "memory peak")
 ENVIRONMENT = (
     "graphscope", "torch", "python", "platform", "threads", "gpu", "rank", "world_size",
-    "checkpoint", "lags",
+    "checkpoint", "lags", "merged_ranks", "stopped",
 )  # fmt: skip
 FINDINGS = (
     "inplace_modified", "stale_graph", "graph_cut", "unused_parameter", "wrong_gradient",

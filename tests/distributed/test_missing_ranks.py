@@ -9,6 +9,7 @@ from torch import nn
 
 import graphscope as gs
 from graphscope._cli import check, main
+from graphscope._data.ranks import STOPPED, has_ended
 from graphscope._data.recording import Recording, revised
 from graphscope.testing import assert_same_graph
 
@@ -63,6 +64,16 @@ def test_diff_cannot_tell_about_a_job_that_lacks_a_rank(job, capsys, values, ste
         assert main(["diff", *sides, *steps]) == 2
         said = capsys.readouterr().out
         assert ("Cannot tell" in said, "left no file" in said) == (True, True)
+
+
+def test_a_redacted_job_still_lacks_its_rank(job, tmp_path):
+    shared = gs.load(job("part", (0, 2))).save(tmp_path / "shared.gscope", redact=True)
+    assert main(["diff", job("whole", range(3)), str(shared)]) == 2
+
+
+def test_a_redacted_rank_that_was_stopped_has_not_ended(tmp_path):
+    stopped = revised(one_rank(0), environment={STOPPED: 1})
+    assert not has_ended(gs.load(stopped.save(tmp_path / "shared.gscope", redact=True)))
 
 
 def test_the_samples_of_a_missing_rank_are_no_divergence(job):
