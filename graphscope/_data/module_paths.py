@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 NUMBER = re.compile(r"\d+")
+_WRAPPER = re.compile(r"\b_orig_mod\b(\.)?")
 
 
 def lineage(path: str) -> Iterator[str]:
@@ -32,7 +33,7 @@ def as_written(path: str) -> str:
 
     The module that the wrapper holds has no name but the wrapper's, and is "h.7.(compiled)".
     """
-    return path.replace("_orig_mod.", "").replace("_orig_mod", "(compiled)")
+    return _WRAPPER.sub(lambda found: "" if found[1] else "(compiled)", path)
 
 
 def unnumbered(path: str) -> str:

@@ -44,6 +44,14 @@ def test_the_wrapper_is_not_named_in_a_steps_report_or_picture(tmp_path):
     assert "_orig_mod" not in str(step)
 
 
+@pytest.mark.parametrize("name", ["_orig_model", "teacher_orig_mod"])
+def test_a_name_that_only_resembles_the_wrappers_is_kept(name):
+    model = nn.ModuleDict({name: nn.Sequential(nn.Linear(2, 2))})
+    with gs.record(model) as rec:
+        model[name](torch.ones(2)).sum().backward()
+    assert f" {name}.0 " in str(rec.steps[0])
+
+
 def test_a_model_that_was_not_named_is_matched_through_its_wrapper(tmp_path):
     recordings = []
     for model in (Net(), compiled(Net())):
