@@ -1,5 +1,6 @@
 """Time goes to the right phase and line, and its findings rest on what was measured."""
 
+import itertools
 import json
 import re
 import sys
@@ -15,12 +16,13 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import graphscope as gs
-from graphscope._capture.loop import sampler
+from graphscope._capture.loop import run, sampler
 from graphscope._capture.loop.timeline import Timeline
 from graphscope._data.curves import Curve
 from graphscope._data.location import Location
 from graphscope._data.time import PHASES, LineTime, LoaderTime, PhaseTime, Time
 from graphscope._findings import slow_loop
+from tests.support.clock import TICK
 
 PAUSE = 0.03
 
@@ -168,6 +170,29 @@ def test_a_datasets_line_is_found_in_a_worker_too(workers):
             model(x).sum().backward()
     assert marked(rec.time.worker_lines if workers else rec.time.lines, "dataset").phase == "data"
     assert [(loader.workers, loader.batches) for loader in rec.time.loaders] == [(workers, 6)]
+
+
+def test_a_slow_dataset_becomes_a_finding_with_its_line(monkeypatch):
+    ticks, loaded = itertools.count(step=TICK), []
+    timeline = Timeline(lambda: next(ticks) + len(loaded))
+    monkeypatch.setattr(run, "Timeline", lambda **_: timeline)
+
+    def load(batch):
+        """Take a second on the run's clock, and stay until the sampler has seen that."""
+        loaded.append(batch)
+        now, deadline = timeline.now(), time.monotonic() + 600
+        while not (timeline.samples and timeline.samples[-1][0] > now):
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        return torch.randn(2, 4)
+
+    model = nn.Linear(4, 1)
+    with gs.record() as rec:
+        for x in DataLoader(range(12), collate_fn=load):
+            model(x).sum().backward()
+    (finding,) = rec.findings
+    assert (finding.kind, "waits for data" in finding.message) == ("slow_loop", True)
+    assert finding.locations[0].line in {line for *_, line in load.__code__.co_lines()}
 
 
 def test_a_loop_over_weights_and_saving_are_recognised(tmp_path):
