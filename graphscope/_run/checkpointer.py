@@ -153,6 +153,7 @@ class Checkpointer:
 
         Gloo aborts the process if another rank's collective is of another size.
         """
+        self._environment |= self.live.environment  # A rank that never trains must be known too.
         if self._changes:
             self._checkpoint(logs)
 

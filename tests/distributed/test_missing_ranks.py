@@ -1,5 +1,6 @@
 """No command passes a job of which some ranks were not seen, or blames it for what they held."""
 
+import os
 from argparse import Namespace
 from unittest import mock
 
@@ -9,8 +10,9 @@ from torch import nn
 
 import graphscope as gs
 from graphscope._cli import check, main
-from graphscope._data.ranks import STOPPED, has_ended
+from graphscope._data.ranks import STOPPED, has_ended, lone_rank
 from graphscope._data.recording import Recording, revised
+from graphscope._run.checkpointer import Checkpointer
 from graphscope.testing import assert_same_graph
 
 
@@ -93,3 +95,14 @@ def test_a_trial_that_sees_one_rank_of_several_does_not_pass():
     outcome = mock.Mock(recordings=[one_rank(0)], reports=[], failure=None)
     result = check._judged(outcome, Namespace(stop_after=None, ignore=[], start=None))
     assert (result.passed, result.incomplete) == (False, "rank 1 and rank 2 left no file")
+
+
+def test_a_rank_that_only_hands_out_data_is_known_after_its_group_is_gone(monkeypatch):
+    monkeypatch.setattr(Checkpointer, "_follow_findings", lambda _: None)  # It ends before a look.
+    checkpointer = Checkpointer({}, lambda _: None)
+    try:
+        with mock.patch.dict(os.environ, RANK="1", WORLD_SIZE="2"):
+            checkpointer._before_collective([])
+    finally:
+        recording = checkpointer.finish(None)
+    assert lone_rank(recording) == "rank 1 of 2"
