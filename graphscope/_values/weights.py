@@ -1,5 +1,6 @@
 """The rows of one weight in one round, and the weights of two runs that stand for each other."""
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -131,14 +132,18 @@ class Pair:
 def weights_of(part: Round) -> list[Weight]:
     """Gather a round's rows by the weight that they are about."""
     found: dict[Hashable, Weight] = {}
+    shared = _shared_names(part)
+
+    def own_name(row: Row) -> str | None:
+        return None if row.name in shared else row.name
 
     def weight_at(row: Row) -> Weight:
-        origin = row  # A weight without a name is known by its first row in the round.
+        origin = row  # A weight without a name of its own is known by its first row in the round.
         while origin.role == (earlier := first(origin.inputs[-1:])).role == "weight":
             if earlier < part.start:
                 break
             origin = earlier
-        weight = found.setdefault(row.name or origin, Weight(row))
+        weight = found.setdefault(own_name(row) or origin, Weight(row))
         weight.rows += [] if row in weight.rows else [row]
         return weight
 
@@ -147,12 +152,24 @@ def weights_of(part: Round) -> list[Weight]:
             weight_at(row)
     for row in part.of_role("accumulated", *OF_AN_UPDATE):
         if value := part.standing_for(row.of):
-            (found.get(row.name) or weight_at(value)).last[row.role] = row
+            (found.get(own_name(row)) or weight_at(value)).last[row.role] = row
     weights = list(found.values())
     for weight in weights:
         _leave_out_leftover(weight)
     # An input that needs a gradient is no weight, unless there is nothing else to go by.
     return [w for w in weights if w.value.role == "weight" or "applied" in w.last] or weights
+
+
+def _shared_names(part: Round) -> set[str | None]:
+    """Return the names that several weights have in one pass.
+
+    Files of earlier releases give one name to all layers of a class that a forward builds.
+    """
+    # A pass ends with one row for each leaf, and these follow each other without a gap.
+    rows = enumerate(part.of_role("accumulated"))
+    leaves = {(row - number, row.name, row.of) for number, row in rows}
+    counts = Counter((block, name) for block, name, _ in leaves)
+    return {name for (_, name), count in counts.items() if count > 1}
 
 
 def _leave_out_leftover(weight: Weight) -> None:

@@ -1,6 +1,7 @@
 """What became of two runs, every cause that shows, and nothing that was not observed."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -480,6 +481,22 @@ def test_a_call_before_a_layer_is_blamed_though_a_later_one_has_a_like_effect(si
     result = between(run)
     assert result.explanation == f"Before `linear`, only {side} applies `sin`."
     assert side == "old" or result.locations[0].source == "x = x.sin()"
+
+
+def test_layers_that_an_earlier_release_saved_under_one_name_are_told_apart():
+    class Net(nn.Module):
+        def forward(self, x):
+            return nn.Linear(8, 8)(nn.Linear(8, 8)(x).tanh())
+
+    def without_numbers(step):
+        names = step.values.name.map(lambda name: name and name.removesuffix("#2"))
+        assert names.tolist() != step.values.name.tolist()
+        return replace(step, values=replace(step.values, name=names))
+
+    with gs.record(values=True) as rec:
+        Net()(torch.ones(2, 8)).sum().backward()
+    result = gs.divergence(gs.Recording([without_numbers(rec.steps[0])]), rec)
+    assert (result.found, result.notes) == (False, ()), str(result)
 
 
 def test_each_layer_that_is_built_in_forward_is_a_weight_of_its_own():
