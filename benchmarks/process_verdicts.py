@@ -8,7 +8,8 @@ the table gives the ratio that was measured. A false alarm is a "slower" or "fas
 A slowdown is found if `--fail-on slower` would fail.
 
 The bias of a process is estimated from identical programs: it is the spread of the whole step's
-ratio over the first 120 rounds, which all come from one pair of processes. A trial takes 10–30 s.
+ratio over the first 120 rounds, which all come from one pair of processes. A comparison takes
+one to two minutes.
 """
 
 import argparse
