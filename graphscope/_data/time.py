@@ -45,6 +45,8 @@ class LoaderTime:
     """The part of the wait in which the loop's own thread computed, and did not sleep or read."""
     is_shortened: bool = False
     """Whether a trial ended one of its epochs early."""
+    longest_waits_seconds: float = 0.0
+    """The longest single wait of each epoch, added up."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -75,7 +75,9 @@ SAFE = {
     "Line": "location branches nodes seconds",
     "LineTime": "location phase seconds activity",
     "ListedParameter": "name elements trainable optimizer",
-    "LoaderTime": "location workers seconds batches trains busy_seconds is_shortened",
+    "LoaderTime": (
+        "location workers seconds batches trains busy_seconds is_shortened longest_waits_seconds"
+    ),
     "LoneView": "location view_bytes storage_bytes outlives_steps",
     "LossTerm": "location op count gradient_norm total_norm into into_tensors into_parameters",
     "Losses": (

@@ -73,6 +73,12 @@ def _loading(time: Time) -> Iterator[Waste]:
         )
         yield Waste(waited, message, fix, locations, may_be_meant=True)
         return
+    if loader.longest_waits_seconds > loader.seconds / 2:
+        fix = "most of that is one long wait in an epoch. Do its work once, before training."
+        if loader.workers:
+            fix += " If it is the workers that start anew, pass persistent_workers=True."
+        yield Waste(loader.seconds, message, fix, locations, may_be_meant=True)
+        return
     workers, seconds = _best_workers(loader, whole - loader.seconds, time.cores)
     if workers > loader.workers:
         has = plural(loader.workers, "worker") if loader.workers else "no workers"
@@ -95,15 +101,17 @@ def _best_workers(loader: LoaderTime, rest: float, cores: int) -> tuple[int, flo
     """Return the fewest workers that come within a tenth of the best time, and that time.
 
     Workers load side by side while the loop does the `rest`, as far as the cores allow. Workers
-    that keep the loop waiting are busy throughout, and are taken to be computing.
+    that keep the loop waiting are busy throughout, and are taken to be computing. A single batch
+    is not shared out among workers, so each epoch's longest wait remains.
     """
     now = rest + loader.seconds
     work = loader.workers * now if loader.workers else loader.seconds
     computing = work if loader.workers else loader.busy_seconds
     rest += HANDOVER_SECONDS * loader.batches
+    least = rest + loader.longest_waits_seconds
     times = {loader.workers: now}
     for workers in range(loader.workers + 1, MOST_WORKERS + 1):
-        times[workers] = max(rest, work / workers, (rest + computing) / cores)
+        times[workers] = max(least, work / workers, (rest + computing) / cores)
     best = min(times.values())
     return next((workers, spent) for workers, spent in times.items() if spent <= 1.1 * best)
 

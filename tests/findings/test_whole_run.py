@@ -69,6 +69,25 @@ def test_only_loading_that_computes_needs_cores(change, expected):
     assert expected in finding.fix
 
 
+@cases((0, "num_workers=3, an iteration would take about 101 ms"), (10, "about 201 ms"))
+def test_workers_do_not_hide_the_longest_wait_of_an_epoch(change, expected):
+    (finding,) = slow(data=30, backward=10, loaders=(loader(30, longest_waits_seconds=change),))
+    assert expected in finding.fix
+
+
+@cases((14, "num_workers=2,"), (16, "one long wait"), (24, "one long wait"))
+def test_a_single_wait_is_named_if_it_is_most_of_the_waiting(change, expected):
+    (finding,) = slow(data=30, backward=10, loaders=(loader(30, longest_waits_seconds=change),))
+    assert expected in finding.fix
+
+
+@cases((0, False), (2, True))
+def test_only_a_loader_with_workers_is_advised_to_keep_them(change, expected):
+    stalled = loader(30, workers=change, longest_waits_seconds=29)
+    (finding,) = slow(data=30, backward=10, loaders=(stalled,))
+    assert ("persistent_workers=True" in finding.fix) is expected
+
+
 def test_no_more_than_eight_workers_are_advised():
     (finding,) = slow(data=100, backward=1, loaders=(loader(100),), cores=64)
     assert "num_workers=8," in finding.fix

@@ -195,6 +195,26 @@ def test_a_slow_dataset_becomes_a_finding_with_its_line(monkeypatch):
     assert finding.locations[0].line in {line for *_, line in load.__code__.co_lines()}
 
 
+def test_workers_are_not_advised_for_one_long_wait_in_each_epoch(monkeypatch):
+    ticks, stalls = itertools.count(step=TICK), []
+    timeline = Timeline(lambda: next(ticks) + sum(stalls))
+    monkeypatch.setattr(run, "Timeline", lambda **_: timeline)
+
+    def load(batch):
+        stalls.append(30 if batch == [5] else 0)
+        return torch.randn(2, 4)
+
+    model = nn.Linear(4, 1)
+    loader = DataLoader(range(12), collate_fn=load)
+    with gs.record() as rec:
+        for _ in range(2):
+            for x in loader:
+                model(x).sum().backward()
+    assert rec.time.loaders[0].longest_waits_seconds == pytest.approx(60, rel=0.01)
+    (finding,) = rec.findings
+    assert (finding.severity, "one long wait" in finding.fix) == ("note", True)
+
+
 def test_a_loop_over_weights_and_saving_are_recognised(tmp_path):
     class Slow:
         def __reduce__(self):

@@ -31,6 +31,7 @@ class Reading:
     first_to_ask: int = 0
     """The id of the iterator that first asked a sampler, which is the epoch's own."""
     waited: float = 0.0
+    longest_wait: float = 0.0
     computed: float = 0.0
 
 
@@ -138,7 +139,9 @@ class Loaders:
     def _end_waiting(self) -> Reading | None:
         reading, self._current, self.is_loading = self._current, None, False
         if reading is not None:
-            reading.waited += self._loop.timeline.now() - self._asked_at
+            wait = self._loop.timeline.now() - self._asked_at
+            reading.waited += wait
+            reading.longest_wait = max(reading.longest_wait, wait)
             reading.computed += time.thread_time() - self._computed_before
         self._loop.loading_ended()
         return reading
@@ -162,4 +165,5 @@ def _add_time(times: dict[Location | None, LoaderTime], reading: Reading) -> Non
         trains=known.trains or epoch.trains,
         busy_seconds=known.busy_seconds + min(reading.computed, reading.waited),
         is_shortened=known.is_shortened or epoch.is_shortened,
+        longest_waits_seconds=known.longest_waits_seconds + reading.longest_wait,
     )
