@@ -70,8 +70,6 @@ class Parameter(Fact):
     """Equal for the parameters of one outermost module."""
     module_called: bool | None = None
     in_eval_mode: bool = False
-    made_in_step: int | None = None
-    """If it was made in forward: equal for those of one step."""
 
     @property
     def label(self) -> str:

@@ -130,8 +130,7 @@ SAFE = {
     ),
     "Parameter": (
         "name shape module made_at made_in_forward first_used_at reached optimizer optimizer_at "
-        "missed_updates kept_gradient written follows holder model module_called in_eval_mode "
-        "made_in_step"
+        "missed_updates kept_gradient written follows holder model module_called in_eval_mode"
     ),
     "ParameterColumns": "listed gradient_norm zero_share update_ratio",
     "ParameterGroup": "parameters",

@@ -173,11 +173,8 @@ def _grouped(
 ) -> Iterator[Finding]:
     """Yield one finding for each reason. The template takes a subject and two verbs."""
     groups = defaultdict(list)
-    # A layer that forward builds is there again for each step, so only its first step counts.
-    first_steps = {(p.label, p.made_at): p.made_in_step for p in reversed(parameters)}
     for parameter in parameters:
-        if parameter.made_in_step == first_steps[parameter.label, parameter.made_at]:
-            groups[why(parameter)].append(parameter)
+        groups[why(parameter)].append(parameter)
     for reason, group in groups.items():
         message = template.format(
             subject(group), verb(group, "is", "are"), verb(group, "gets", "get")

@@ -802,15 +802,6 @@ def test_where_only_an_input_is_optimized_a_network_is_fixed_but_a_tensor_is_not
     assert severities("unused_parameter", image, other) == expected
 
 
-@cases(((0, 1), 1), ((0, 0, 1), 2), ((None, None), 2))
-def test_a_layer_that_is_made_in_each_call_counts_once(change, expected):
-    learner = replace(WEIGHT, reached=True, optimizer="stepped")
-    loose = Parameter(None, (4,), reached=True, kept_gradient=True)
-    made = [replace(loose, made_in_forward=n is not None, made_in_step=n) for n in change]
-    (finding,) = found("unused_parameter", learner, *made)
-    assert len(finding.parameters) == expected
-
-
 @pytest.mark.parametrize("known", ["made_at", "first_used_at"])
 def test_unused_parameters_are_shown_where_they_are_made_or_else_used(known):
     learner = replace(WEIGHT, name="b", reached=True, optimizer="stepped")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from graphscope._capture.graph.names import ModuleName, Names
 from graphscope._capture.provenance.optimizers import all_optimizers, held_by
 from graphscope._capture.provenance.records import ANONYMOUS, UNSEEN, Provenance, Provenances, bits
-from graphscope._capture.torch_private import gradient_of, own_parameters, shape_of
+from graphscope._capture.torch_private import gradient_of, own_parameters, shape_of, versions
 from graphscope._data.facts import Holder, OptimizerState, Parameter
 from graphscope._data.location import Location
 from graphscope._data.training import OptimizerHistory, union
@@ -28,10 +28,11 @@ class _Row:
 
     origin: Provenance
     made_at: Location | None = None
-    made_in_step: int | None = None
-    """Set only for one that a module's forward made."""
+    made_in_forward: bool = False
     first_used_at: Location | None = None
     missed_updates: int = 0
+    first_version: int | None = None
+    """Its `version` when a backward pass first reached it."""
     looks: Parameter | None = None
     """Its shape, holder, mode and attribute, once it has been looked at."""
     owner: ModuleName | None = None
@@ -39,6 +40,11 @@ class _Row:
     is_weight: bool = False
     """It is an `nn.Parameter` or a module's attribute, unlike an input that requires grad."""
     requires_grad: bool = False
+
+    @property
+    def version(self) -> int | None:
+        """Torch's count of the writes to the leaf, or None once it is gone."""
+        return None if (leaf := self.origin()) is None else versions([leaf])[0]
 
 
 class ParameterTable:
@@ -52,6 +58,14 @@ class ParameterTable:
         self.holdings: set[int] = set()
         """Each set of parameters that an optimizer has held at some time."""
         self._stepped = self._trainable = self._kept_gradient = 0
+        self._late = 0
+        """The leaves that were not known yet when an optimizer first stepped."""
+        self._reached_at_update = 0
+        """What `reached` was at the latest update."""
+        self._recurring = 0
+        """The leaves that have had gradients both before and after an update."""
+        self._first_steps: dict[Location | None, int] = {}
+        """For each line that makes parameters inside forward, the step in which it first did."""
         self._undescribed = self._modules_seen = self._plain_leaves = 0
         self._known, self._names = origins, names
         self._rows: dict[int, _Row] = {}
@@ -73,7 +87,13 @@ class ParameterTable:
         self._rows[position] = _Row(origin)
         origin.parameters, origin.is_leaf_record = 1 << position, True
         self._undescribed |= origin.parameters
+        self._late |= origin.parameters if self._stepped else 0
         return origin
+
+    @property
+    def newcomers(self) -> int:
+        """The leaves that have appeared in the middle of training, and have had no gradient yet."""
+        return self._late & ~self.reached
 
     def behind(self, tensor: Tensor) -> int:
         """Return the bit of a leaf, or of the leaf whose `.data` this is. Otherwise return 0."""
@@ -82,10 +102,15 @@ class ParameterTable:
         return origin.parameters if origin.is_leaf_record else origin.alias_of
 
     def made(self, parameter: Tensor, location: Location | None, step: int | None) -> Provenance:
-        """Enrol a new `nn.Parameter`. Note where it was made and, inside forward, in which step."""
+        """Enrol a new `nn.Parameter`. `step` is given for one that is made inside forward.
+
+        Forward may make it anew in each step, so the first that its line makes stand for them all.
+        """
         origin = self.enrol(parameter)
         for row in self._among(origin.parameters):
-            row.made_at, row.made_in_step = location, step
+            row.made_at, row.made_in_forward = location, step is not None
+        if step is not None and self._first_steps.setdefault(location, step) == step:
+            self._recurring |= origin.parameters
         return origin
 
     def provenance_of(self, bit: int) -> Provenance:
@@ -104,6 +129,14 @@ class ParameterTable:
         for row in self._among(leaf):
             if location and (exact or not row.first_used_at):
                 row.first_used_at = location
+
+    def reach(self, leaves: int) -> None:
+        """Note the leaves that a backward pass gives gradients to."""
+        for row in self._among(leaves & ~self.reached):
+            row.first_version = row.version
+        self.reached |= leaves
+        self.reached_since_update |= leaves
+        self._recurring |= leaves & self._reached_at_update
 
     def describe_new(self) -> None:
         """Look at the leaves that are new, the unused parameters of new modules included."""
@@ -131,12 +164,18 @@ class ParameterTable:
         for row in self._among(trainable & ~filled):
             self._undescribed |= 0 if row.missed_updates else row.origin.parameters
             row.missed_updates += 1
-        for row in self._among(self.reached & ~(self._stepped | self._kept_gradient)):
+        # A model that comes and goes between two updates, as for saliency, is not in training.
+        in_training = self.reached & (~self._late | self._recurring)
+        self._reached_at_update = self.reached
+        for row in self._among(in_training & ~(self._stepped | self._kept_gradient)):
             leaf = row.origin()
-            has_gradient = leaf is not None and gradient_of(leaf) is not None
-            if has_gradient or row.made_in_step is not None:
+            if row.made_in_forward or (leaf is not None and gradient_of(leaf) is not None):
                 self._kept_gradient |= row.origin.parameters
                 self._undescribed |= row.origin.parameters
+        # Writes in hooks and in skipped steps are not seen, but torch counts them.
+        for row in self._among(self._kept_gradient & ~(self._stepped | self.written)):
+            if row.version not in (None, row.first_version):
+                self.written |= row.origin.parameters
         self.describe_new()
 
     def facts(self) -> dict[int, Parameter]:
@@ -197,8 +236,7 @@ class ParameterTable:
         fact = replace(
             row.looks,
             made_at=row.made_at,
-            made_in_forward=row.made_in_step is not None,
-            made_in_step=row.made_in_step,
+            made_in_forward=row.made_in_forward,
             first_used_at=row.first_used_at,
             reached=bool(self.reached & bit),
             optimizer=next((state for state, held in states.items() if held & bit), None),

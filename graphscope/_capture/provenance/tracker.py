@@ -149,8 +149,7 @@ class ProvenanceTracker(Probe):
         for way, call, location, leaves in inside.cuts:
             lost = sum({self.parameters.enrol(leaf).parameters for leaf in leaves})
             self._log.saw_in_loss(RawCut(way, call, (location,), lost), run.draft.index)
-        self.parameters.reached |= reached
-        self.parameters.reached_since_update |= reached
+        self.parameters.reach(reached)
         if run.outer:
             return
         self._training = True
@@ -231,8 +230,10 @@ class ProvenanceTracker(Probe):
             if function in op_tables.EXITS:
                 return
         if sources.live & ~self.parameters.used and (number is not None or self._training):
+            initialised = self.parameters.newcomers if call.written and number is None else 0
             # A module that runs unseen is given all its parameters, whichever of them it uses.
-            self.parameters.use(sources.live, None if call.region == "module" else call.location)
+            line = None if call.region == "module" else call.location
+            self.parameters.use(sources.live & ~initialised, line)
         if self._host_values.pending:
             sources.from_numbers = self._from_python(call)
             sources.cuts |= sources.from_numbers
@@ -409,12 +410,14 @@ class ProvenanceTracker(Probe):
     def _write_parameter(
         self, target: Provenance, sources: _Sources, location: Location | None
     ) -> None:
+        """Note a write that updates a weight, and is not just its initialisation."""
         if not self._training:
             return
         own = target.alias_of or target.parameters
-        self.parameters.written |= own
+        self.parameters.written |= own & ~self.parameters.newcomers
         others = (sources.live | self._log.parameters_behind(sources.cuts & ~target.cuts)) & ~own
         if others > ANONYMOUS:
+            self.parameters.written |= own
             self.parameters.followers |= own
             cut = RawCut("assignment", "", (location,), others, certain=False)
             self.parameters.provenance_of(own).cuts = self._log.bit(cut)
