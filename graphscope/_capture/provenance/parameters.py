@@ -63,7 +63,7 @@ class ParameterTable:
         self._reached_at_update = 0
         """What `reached` was at the latest update."""
         self._recurring = 0
-        """The leaves that have had gradients both before and after an update."""
+        """The leaves that got gradients on both sides of an update, or that forward may remake."""
         self._first_steps: dict[Location | None, int] = {}
         """For each line that makes parameters inside forward, the step in which it first did."""
         self._undescribed = self._modules_seen = self._plain_leaves = 0

@@ -410,7 +410,10 @@ class ProvenanceTracker(Probe):
     def _write_parameter(
         self, target: Provenance, sources: _Sources, location: Location | None
     ) -> None:
-        """Note a write that updates a weight, and is not just its initialisation."""
+        """Count a write as a weight's update, unless it only initialises a new one.
+
+        A write from other weights always counts, and cuts their history.
+        """
         if not self._training:
             return
         own = target.alias_of or target.parameters
