@@ -269,6 +269,9 @@ class Probe:
     def forward_began(self, draft: StepDraft) -> None:
         """The step's own work starts. It comes again if the work so far was only preparation."""
 
+    def opening_ended(self, draft: StepDraft) -> None:
+        """The step turns from its `Opening` to data. If that was logging, its work starts here."""
+
     def step_ended(self, index: int) -> None:
         """Its last pass is over. It stays open for its update, until the next step begins."""
 

@@ -365,6 +365,10 @@ class Recorder:
             if not call.is_leftover and self.run.loop.has_trained:
                 self.run.loop.forward_began()
             call.draft = steps.draft
+            if not (steps.provisional or _takes_data(call)):
+                steps.opening_from = call.first_number
+        elif steps.opening_from is not None and _takes_data(call):
+            steps.end_opening(call.first_number)
         if call.draft:
             call.draft.add_results(call.outputs or call.inputs[:1])
 
@@ -405,6 +409,7 @@ class Recorder:
                 if not self._depth:
                     may_update = not self.steps.has_stepped
                     self._notice_work(next_sequence_nr(), (args, kwargs), may_update=may_update)
+                    self.steps.end_opening(next_sequence_nr())
                     self.run.module_called(module, self.steps.draft)
                     self.hooks.settle()
                 if not self.hooks.watches_modules:
@@ -578,6 +583,8 @@ class Recorder:
         draft.passes += 1
         draft.iteration = self.run.progress.iteration
         draft.device = next((root.device for root in tensors_in(run.roots)), draft.device)
+        if run.trains and draft.passes == 1:
+            draft.discount_opening(run.graph.numbers)
         if draft.results or draft.called_modules:
             draft.forward_seconds = began - draft.began - draft.pass_seconds
         self._fresh_from = next_sequence_nr()
@@ -651,6 +658,11 @@ class Recorder:
             self.in_optimizer &= optimizer not in self.context.watched_optimizers
         if is_over:
             self.steps.last_busy = time.perf_counter()
+
+
+def _takes_data(call: Call) -> bool:
+    """Return whether a call has an input that needs no gradient and is more than one number."""
+    return any(tensor.dim() and not tensor.requires_grad for tensor in call.inputs)
 
 
 def _is_custom(kind: type) -> bool:

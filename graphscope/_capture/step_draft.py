@@ -26,6 +26,21 @@ class _Result(TensorRef):
 
 
 @dataclass
+class Opening:
+    """The work on weights alone with which a step has begun.
+
+    It may prepare them for the forward pass, or only log their norms, and the loop may pause after
+    it. Backward tells which: it goes through no node that was made for logging.
+    """
+
+    nodes: range
+    """The sequence numbers of the nodes that it made."""
+    seconds: float
+    """From its start to the first work on data."""
+    was_logging: bool = False
+
+
+@dataclass
 class StepDraft:
     index: int
     graph: GraphDraft
@@ -39,6 +54,7 @@ class StepDraft:
     deliberate: bool = False
     """Whether the user marked it out with `rec.step()`."""
     called_modules: bool = False
+    opening: Opening | None = None
     passes: int = 0
     iteration: int | None = None
     phases: tuple[PhaseTime, ...] = ()
@@ -58,6 +74,20 @@ class StepDraft:
         if kind not in self.kept:
             self.kept[kind] = kind()
         return self.kept[kind]  # type: ignore[no-any-return]
+
+    @property
+    def opened_with_logging(self) -> bool:
+        return self.opening is not None and self.opening.was_logging
+
+    def discount_opening(self, reached: np.ndarray) -> None:
+        """Count the opening as part of the pause, if backward reaches none of its nodes."""
+        if (opening := self.opening) is None:
+            return
+        if not ((reached >= opening.nodes.start) & (reached < opening.nodes.stop)).any():
+            opening.was_logging = True
+            self.began += opening.seconds
+            if self.idle_seconds is not None:
+                self.idle_seconds += opening.seconds
 
     def add_results(self, tensors: Iterable[torch.Tensor]) -> None:
         for tensor in tensors:

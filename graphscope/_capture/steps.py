@@ -13,7 +13,7 @@ from graphscope._capture.graph.labels import NodeLabels
 from graphscope._capture.graph.repeats import Repeats
 from graphscope._capture.graph.walk import unobserved, walk
 from graphscope._capture.history import History
-from graphscope._capture.step_draft import StepDraft
+from graphscope._capture.step_draft import Opening, StepDraft
 from graphscope._capture.torch_private import next_sequence_nr
 from graphscope._data.step import Step, with_notes
 
@@ -45,6 +45,8 @@ class Steps:
         """Whether the next module call, node or pass begins a step."""
         self.provisional = False
         """Whether the open step has so far only logged the last one, or built the model."""
+        self.opening_from: int | None = None
+        """While the open step has worked on weights alone, the number of its first node."""
         self.explicit = False
         """Whether we are inside `rec.step()`."""
         self.ran_pass = False
@@ -98,13 +100,21 @@ class Steps:
 
     def confirm(self, inputs: list[torch.Tensor]) -> None:
         """Start timing the step's own work. The time since the last step counts as idle."""
-        self.provisional, idle = False, self._idle_seconds()
+        self.provisional, self.opening_from, idle = False, None, self._idle_seconds()
         if draft := self.draft:
+            draft.opening = None
             draft.device = next((t.device for t in inputs if not t.is_cpu), None)
             self.seeks_device = draft.device is None and accelerator_in_use()
             draft.idle_seconds = idle
             self._probes.send(Probe.forward_began, draft)
             draft.began = time.perf_counter()
+
+    def end_opening(self, next_number: int) -> None:
+        """Note that the step turns to data, if it has so far worked on weights alone."""
+        first, self.opening_from = self.opening_from, None
+        if first is not None and (draft := self.draft) and not draft.passes:
+            draft.opening = Opening(range(first, next_number), time.perf_counter() - draft.began)
+            self._probes.send(Probe.opening_ended, draft)
 
     def finish_update(self) -> None:
         """Take the last step's weights as final. That work counts for no time of the open step."""

@@ -157,6 +157,51 @@ def test_logging_the_last_loss_does_not_start_the_next_steps_clock(monkeypatch):
     assert (rec.steps[1].idle_seconds, rec.steps[1].forward_seconds) == (30, 1)
 
 
+def idle_and_forward(monkeypatch, first_work, loss_of):
+    """Time the second step of a loop that does `first_work`, waits 30 s and computes for 1 s."""
+    model, now = nn.Linear(4, 1), [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    with gs.record(model) as rec:
+        for _ in range(2):
+            made = first_work(model.weight)
+            now[0] += 30
+            loss = loss_of(model, made).sum()
+            now[0] += 1
+            loss.backward()
+    return rec.steps[1].idle_seconds, rec.steps[1].forward_seconds
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        lambda weight: weight.norm().item(),
+        lambda weight: torch.stack([weight.square().sum(), weight.mean()]),
+        lambda weight: weight.norm() / torch.tensor(2.0),
+    ],
+)
+@pytest.mark.parametrize(
+    "loss_of",
+    [lambda model, _: model(torch.ones(4)), lambda model, _: model.weight @ torch.ones(4)],
+)
+def test_logging_the_weights_does_not_start_the_steps_clock(monkeypatch, log, loss_of):
+    assert idle_and_forward(monkeypatch, log, loss_of) == (30, 1)
+
+
+@pytest.mark.parametrize(
+    "first_work",
+    [
+        lambda weight: weight.norm(),
+        lambda weight: (weight @ torch.ones(4)).detach(),
+    ],
+    ids=["a penalty that backward reaches", "a target made from data"],
+)
+def test_work_for_the_loss_starts_the_steps_clock(monkeypatch, first_work):
+    def loss_of(model, made):
+        return model(torch.ones(4)) + made
+
+    assert idle_and_forward(monkeypatch, first_work, loss_of) == (0, 31)
+
+
 def test_a_step_that_is_called_but_not_entered_warns():
     with gs.record() as rec, pytest.warns(RuntimeWarning, match="with rec.step"):
         rec.step()

@@ -30,7 +30,7 @@ def _sampled_waits(simulated, monkeypatch):
         yield
 
 
-def trained(simulated, *, kernel, reads):
+def trained(simulated, *, kernel, reads, logs_weights=False):
     model, x, _ = three_layers()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
@@ -46,6 +46,8 @@ def trained(simulated, *, kernel, reads):
             optimizer.step()
             if reads:
                 loss.item()
+            if logs_weights:
+                next(model.parameters()).norm().item()
     return rec
 
 
@@ -60,6 +62,13 @@ def test_a_wait_in_every_step_leaves_the_device_idle_while_data_loads(simulated)
     assert [location.source for location in found.locations] == ["loss.item()"]
     report = " ".join(str(rec.time).split())
     assert f"while the host waits for data. The wait at {found.locations[0]} has" in report
+
+
+def test_logging_the_weights_does_not_make_loading_a_part_of_forward(simulated):
+    rec = trained(simulated, kernel=KERNEL, reads=False, logs_weights=True)
+    # The last logging begins one more step, which the estimate counts.
+    assert rec.time.idle_seconds == pytest.approx(STEPS * LOADING, rel=0.01)
+    assert rec.steps[1].forward_seconds == pytest.approx(KERNEL, rel=0.01)
 
 
 def test_without_the_wait_the_device_works_while_data_loads(simulated):

@@ -37,6 +37,7 @@ class _Times:
     saw_device: bool = False
     """A step on the CPU has host times, whatever else the program does on a device."""
     resumed: dict[torch.Stream, Mark] = field(default_factory=dict)
+    after_opening: dict[torch.Stream, Mark] = field(default_factory=dict)
     forward_spans: defaultdict[torch.Stream, list[_Span]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -61,6 +62,9 @@ class ForwardTimes(Probe):
         if not self._open:
             draft.kept[_Times] = _Times()
             self._resume(draft)
+
+    def opening_ended(self, draft: StepDraft) -> None:
+        draft.of(_Times).after_opening = self._marks_now(draft)
 
     def before_module(self, call: ModuleCall) -> None:
         if call.in_backward:
@@ -87,7 +91,8 @@ class ForwardTimes(Probe):
         if run.outer:
             return
         times = run.draft.of(_Times)
-        for stream, event in times.resumed.items() if not run.is_captured else ():
+        starts = times.after_opening if run.draft.opened_with_logging else times.resumed
+        for stream, event in starts.items() if not run.is_captured else ():
             times.forward_spans[stream].append((event, run.draft.marks.mark(stream)))
         if run.draft.device is not None and run.draft.device.type != "cpu":
             self._devices[run.draft.device] = None
@@ -112,8 +117,11 @@ class ForwardTimes(Probe):
         )
 
     def _resume(self, draft: StepDraft) -> None:
+        draft.of(_Times).resumed = self._marks_now(draft)
+
+    def _marks_now(self, draft: StepDraft) -> dict[torch.Stream, Mark]:
         streams = filter(None, map(stream_of, self._devices if not is_capturing() else ()))
-        draft.of(_Times).resumed = {stream: draft.marks.mark(stream) for stream in streams}
+        return {stream: draft.marks.mark(stream) for stream in streams}
 
     def _stream_for(self, call: ModuleCall, times: _Times) -> torch.Stream | None:
         with without_overrides():

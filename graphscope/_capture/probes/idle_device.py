@@ -44,6 +44,8 @@ class _Gap(NamedTuple):
     """What our own work added to it."""
     host_seconds: float
     """What the program took for it."""
+    after_opening: Mark | None = None
+    """Where it ends instead, if the next step turns out to have begun with logging."""
 
 
 class IdleDevice(Probe):
@@ -77,8 +79,14 @@ class IdleDevice(Probe):
                 end, draft.marks.mark(end.stream), own_seconds, draft.idle_seconds
             )
 
+    def opening_ended(self, draft: StepDraft) -> None:
+        if (gap := draft.kept.get(_Gap)) and not is_capturing():
+            draft.kept[_Gap] = gap._replace(after_opening=draft.marks.mark(gap.end.stream))
+
     def step_finished(self, step: Step, draft: StepDraft) -> None:
         if (gap := draft.kept.pop(_Gap, None)) and draft.marks.reached:
+            if draft.opened_with_logging and gap.after_opening is not None:
+                gap = gap._replace(start=gap.after_opening, host_seconds=draft.idle_seconds)
             # Beyond what the host took, the device must have had work that was queued meanwhile.
             idle = min(seconds_between(gap.end.mark, gap.start) - gap.own_seconds, gap.host_seconds)
             self._gaps.append((max(idle, 0), {read.location for read in step.host_reads}))
