@@ -86,7 +86,9 @@ class Recorder:
             self.probes.send,
         )
         self.probes.make(PROBES, self.context)
-        self._loop_lines, self._idle = LoopLines(self.context), IdleDevice(self.context)
+        self._is_leftover = self.probes.find(ProvenanceTracker).is_leftover
+        self._loop_lines = LoopLines(self.context, self._is_leftover)
+        self._idle = IdleDevice(self.context)
         for probe in (self._loop_lines, self._idle, *extra):
             self.probes.add(probe)
         self.steps = Steps(self.context, self.probes, history)
@@ -96,7 +98,6 @@ class Recorder:
         self._step_ended_at = 0.0
         self.seeks_thread = False
         """Whether it still moves to the thread that trains. The first pass settles that."""
-        self._is_leftover = self.probes.find(ProvenanceTracker).is_leftover
         self._thread: int | None = None
         self._device_threads: dict[int, NodeLabels] = {}
         self._depth = 0

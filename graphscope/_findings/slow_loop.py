@@ -62,8 +62,7 @@ def find(recording: Recording) -> Iterator[Finding]:
 def _loading(time: Time) -> Iterator[Waste]:
     waited, whole = time.phases["data"], time.training_seconds
     loader = _slowest_loader(time, trains=True)
-    lines = [*time.worker_lines[:1], *(line for line in time.lines if line.phase == "data")]
-    locations = places(*_located(lines[:1]), loader.location if loader else None)
+    lines = [line for line in time.lines if line.phase == "data"]
     message = f"Training waits for data for {share(waited, whole)} of its time"
     if loader is None or loader.seconds < waited / 2:
         least = duration(max(waited, whole - waited) / time.iterations)
@@ -71,8 +70,9 @@ def _loading(time: Time) -> Iterator[Waste]:
             "prepare batches ahead of time, as a DataLoader with workers does. With one batch "
             f"loading while the last one trains, an iteration could take about {least}."
         )
-        yield Waste(waited, message, fix, locations, may_be_meant=True)
+        yield Waste(waited, message, fix, _located(lines[:1]), may_be_meant=True)
         return
+    locations = places(*_located([*time.worker_lines, *lines][:1]), loader.location)
     if loader.longest_waits_seconds > loader.seconds / 2:
         fix = "most of that is one long wait in an epoch. Do its work once, before training."
         if loader.workers:

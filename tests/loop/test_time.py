@@ -412,3 +412,31 @@ def test_a_statement_that_saves_fresh_tensors_is_no_loader(tmp_path):
             model(torch.ones(4)).sum().backward()
             save()
     assert marked(rec.time.lines, "uploading").phase == "other"
+
+
+@pytest.mark.parametrize(("plots_results", "phase"), [(True, "other"), (False, "data")])
+def test_a_statement_that_plots_results_beside_fresh_tensors_is_no_loader(plots_results, phase):
+    def plot(values):
+        torch.linspace(0, 1, 4).numpy(), values.detach().numpy()
+        time.sleep(PAUSE)  # drawing
+
+    model, x = nn.Linear(4, 4), torch.ones(4)
+    with gs.record() as rec:
+        for _ in range(4):
+            output = model(x)
+            output.sum().backward()
+            plot(output if plots_results else x)
+    assert marked(rec.time.lines, "drawing").phase == phase
+
+
+def test_time_in_torch_below_the_standard_library_goes_to_the_line_that_called_both():
+    def wait():
+        time.sleep(PAUSE)
+
+    wait.__code__ = wait.__code__.replace(co_filename=torch.__file__)
+    model = nn.Linear(4, 1)
+    with gs.record() as rec:
+        for _ in range(4):
+            model(torch.ones(4)).sum().backward()
+            threading.Thread(target=wait).run()  # caller
+    assert marked(rec.time.lines, "caller").seconds > PAUSE

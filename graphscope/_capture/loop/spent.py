@@ -11,6 +11,7 @@ import torch
 
 from graphscope._capture.events import Backward, Call, Context, ModuleCall, Probe
 from graphscope._capture.loop.timeline import Seconds, Stack, Timeline
+from graphscope._capture.provenance.op_tables import EXITS
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.torch_private import MODULE_CALL, is_plain, storage_id
 from graphscope._data.location import Location, branch_of
@@ -46,12 +47,14 @@ class LoopLines(Probe):
 
     Loaders, backward and optimizers announce themselves. The time between them is sorted by these
     lines: one that makes fresh tensors loads data, and one that writes to weights updates them.
+    One that takes the model's results out of torch, as for a plot, is no loader whatever it makes.
     """
 
     gives = "the phases of hand-written loaders and updates"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, is_given_results: Callable[[Call], bool]) -> None:
         super().__init__(context)
+        self._is_given_results = is_given_results
         self._learned: dict[tuple[int, Phase], Location] = {}
         """By the location's id, since locations that differ only in their callers are equal."""
         self._looks: Counter[int] = Counter()
@@ -75,6 +78,8 @@ class LoopLines(Probe):
             self._learn(call.location, "forward")
         elif call.written:
             self._note_write(call)
+        elif call.function in EXITS and self._is_given_results(call):
+            self._learn(call.location, "other")
         elif call.outputs and call.outputs[0].dim() and _is_fresh(call):
             self._learn(call.location, "data")
 
@@ -123,9 +128,11 @@ class LoopLines(Probe):
         return _slowest(LineTime(line, "data", spent) for line, spent in located if line)
 
     def _located(self, stack: Stack) -> Location | None:
-        """Return a sample's line. Time in the standard library goes to the line that called it."""
+        """Return a sample's line. Time in torch or the standard library goes to their caller."""
         if stack not in self._sampled_lines:
-            outside = dropwhile(lambda place: Location(*place).package == "python", stack)
+            outside = dropwhile(
+                lambda place: Location(*place).package in ("python", "torch"), stack
+            )
             self._sampled_lines[stack] = self.context.lines.traced([*outside], None)
         return self._sampled_lines[stack]
 
@@ -148,8 +155,8 @@ class LoopLines(Probe):
                 self._learn(call.location, "update")
 
     def _phase_of_lines(self) -> dict[Location, Phase]:
-        """Return each statement's phase: the first that it has of forward, update and data."""
-        order = ("data", "update", "forward")
+        """Return each statement's phase: the first that it has of forward, update, other, data."""
+        order = ("data", "other", "update", "forward")
         learned = sorted([*self._learned.items()], key=lambda item: order.index(item[0][1]))
         return {branch_of(line, self._backward): phase for (_, phase), line in learned}
 

@@ -71,7 +71,7 @@ class ProvenanceTracker(Probe):
         return cuts & self._log.without_grad
 
     def is_leftover(self, call: Call) -> bool:
-        """Whether a call between steps works on the last step's results, as logging does."""
+        """Whether a call works on the model's results and on no weight, as logging does."""
         origins = list(filter(None, map(self.known.of, call.inputs)))
         return not any(o.is_leaf_record for o in origins) and any(
             o.number or o.cuts for o in origins
