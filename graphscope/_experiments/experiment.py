@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from enum import Enum
 from numbers import Number
+from types import EllipsisType, NoneType
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ SECONDS = 10.0
 # The copies stay alive through a backward pass, when memory is at its scarcest.
 MOST_ARGUMENT_BYTES = 256 * 2**20
 
-_CONSTANTS = (type(None), Number, str, bytes, Enum, slice, torch.dtype, torch.device)
+_CONSTANTS = (NoneType, EllipsisType, Number, str, bytes, Enum, slice, torch.dtype, torch.device)
 
 
 class Experiment(Probe):

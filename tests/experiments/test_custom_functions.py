@@ -123,6 +123,21 @@ class Calling(torch.autograd.Function):
         return g, None
 
 
+class Indexing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, index):
+        return x[index].square()
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * g, None
+
+
+def test_a_function_that_takes_an_index_is_tested():
+    rec = tried(lambda x: Indexing.apply(x, (..., slice(None))))
+    assert verdicts(rec) == [("wrong_gradient", "warning")]
+
+
 def test_what_could_not_be_tested_is_listed():
     (finding,) = found(tried(lambda x: Calling.apply(x, lambda x: x + 1)))
     assert finding.severity == "note"
