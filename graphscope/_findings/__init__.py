@@ -5,6 +5,7 @@ needs of a recording in `NEEDS`, and defines `find(recording)`.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from graphscope._data.finding import SEVERITIES, Finding
 from graphscope._data.recording import Recording
@@ -21,4 +22,15 @@ def distinct(found: Iterable[Finding]) -> list[Finding]:
     by_cause: dict[object, Finding] = {}
     for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):
         by_cause.setdefault((finding.kind, finding.locations[:1], finding.parameters), finding)
-    return list(by_cause.values())
+    return _joined(by_cause.values())
+
+
+def _joined(found: Iterable[Finding]) -> list[Finding]:
+    """Make one finding of those that read the same, with the parameters of them all."""
+    by_text: dict[object, Finding] = {}
+    for finding in found:
+        text = finding.kind, finding.message, finding.locations, finding.explanation
+        first = by_text.get(text, finding)
+        parameters = tuple(dict.fromkeys(first.parameters + finding.parameters))
+        by_text[text] = replace(first, parameters=parameters)
+    return list(by_text.values())

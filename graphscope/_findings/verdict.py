@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphscope._data.check import FEWEST_UPDATES, Seen, ShortenedEpochs
 from graphscope._data.ranks import MERGED
 from graphscope._data.recording import Recording, why_incomplete
-from graphscope._data.training import OptimizerHistory
+from graphscope._data.training import OptimizerHistory, TrainingLog, log_of, union
 from graphscope._data.words import plural
 from graphscope._findings.histories import histories
 
@@ -27,15 +27,27 @@ def doubt_about(recordings: Sequence[Recording], limit: str | None = None) -> Do
     if not passes:
         return Doubt("no backward pass ran", "See that the program trains, and calls backward().")
     advice = f"Raise {limit}." if limit else "Let the program train for longer."
-    for optimizers in (each.facts.of(OptimizerHistory) for each in recordings):
-        for each in optimizers:
-            if each.is_current and (updates := _fewest_updates(each, optimizers)) < FEWEST_UPDATES:
+    for recording in recordings:
+        optimizers = recording.facts.of(OptimizerHistory)
+        for each in _awaited(optimizers, log_of(recording.facts)):
+            if (updates := _fewest_updates(each, optimizers)) < FEWEST_UPDATES:
                 which = f"the {each.kind}" + (f" built at {each.built_at}" if each.built_at else "")
                 made = f"only {plural(updates, 'update')}" if updates else "no update"
                 return Doubt(f"{which} made {made}, and a verdict takes {FEWEST_UPDATES}", advice)
     if limit and passes < FEWEST_UPDATES:
         return Doubt(f"only {plural(passes, 'backward pass', 'backward passes')} ran", advice)
     return None
+
+
+def _awaited(optimizers: Sequence[OptimizerHistory], log: TrainingLog) -> list[OptimizerHistory]:
+    """List the optimizers that may still step.
+
+    A target network often gets one from its class, but only ever follows other weights.
+    """
+    followers = union(
+        1 << n for n, p in enumerate(log.parameters) if p and p.follows and not p.reached
+    )
+    return [each for each in optimizers if each.is_current and each.parameters & ~followers]
 
 
 def _fewest_updates(optimizer: OptimizerHistory, everyone: Sequence[OptimizerHistory]) -> int:

@@ -15,7 +15,7 @@ from graphscope._data.parameters import ListedParameter, ParameterColumns
 from graphscope._data.ranks import MERGED
 from graphscope._data.recording import Recording
 from graphscope._data.time import LineTime, LoaderTime, PhaseTime, Time
-from graphscope._findings import needs
+from graphscope._findings import distinct, needs
 from graphscope._findings.coverage import unchecked
 from graphscope._findings.loss_spike import headline
 from graphscope._findings.verdict import doubt_about, seen_in
@@ -61,6 +61,12 @@ def test_a_few_iterations_are_not_judged(change, expected):
 def test_workers_are_advised_only_for_the_loader_that_training_waits_for(change, expected):
     (finding,) = slow(data=30, backward=10, loaders=(change,))
     assert expected in finding.fix
+
+
+@cases((loader(16), (THERE, LOOP)), (loader(14), (THERE,)))
+def test_a_loaders_line_is_shown_only_if_training_waits_for_it(change, expected):
+    (finding,) = slow(data=30, backward=10, loaders=(change,), lines=(LineTime(THERE, "data", 9),))
+    assert finding.locations == expected
 
 
 @cases((0, "num_workers=3,"), (30, "num_workers=2,"))
@@ -179,6 +185,13 @@ def test_findings_between_ranks_take_all_ranks_and_drift_takes_values(change, ex
     assert unchecked(recording).keys() & JOB_KINDS == expected
 
 
+@cases(({}, [("a", "b")]), ({"message": "other"}, [("a",), ("b",)]))
+def test_findings_that_read_the_same_become_one(change, expected):
+    first = Finding("unused_loss", "note", "message", "fix", (HERE,), parameters=("a",))
+    second = replace(first, parameters=("b",), **change)
+    assert [finding.parameters for finding in distinct([first, second])] == expected
+
+
 # The verdict
 
 
@@ -195,6 +208,12 @@ def test_an_optimizer_that_has_hardly_stepped_is_named(change, expected):
     reason, advice = doubt(optimizer(updates=2, is_current=True, built_at=change))
     assert reason == f"{expected} only 2 updates, and a verdict takes 3"
     assert advice == "Let the program train for longer."
+
+
+@cases(({"follows": True}, True), ({"follows": True, "reached": True}, False), ({}, False))
+def test_the_optimizer_of_a_target_network_needs_no_updates(change, expected):
+    weights = log("", leaves=(Parameter("target", (4, 4), **change),))
+    assert (doubt(weights, optimizer(updates=0, is_current=True)) is None) is expected
 
 
 def test_an_optimizer_that_is_gone_needs_no_updates():
