@@ -124,11 +124,11 @@ def _led(
         return replace(found, explanation=f"{found.explanation} {words}")
     if not found.locations or after == found.locations[0]:
         return found
-    words = (
-        f"{line} of {found.names[bool(after)]} is part of the change, and was seen to run first."
-    )
+    side = found.names[bool(after)]
+    place = line if str(line).startswith(f"{side}:") else f"{line} of {side}"
+    words = f"{place} is part of the change, and was seen to run first."
     if best.name:  # It can be a string of the source, so it is quoted, which redaction takes out.
-        words += f" It sets {best.name!r}, on which the first difference depends in the source."
+        words += f" It acts on {best.name!r}, on which the first difference depends in the source."
     words += f" Other changes that had run by then: {listing(others) or 'none'}."
     return replace(
         found,

@@ -106,7 +106,7 @@ def compare_runners(
 
     only_forward = forward_causes and not backward.differs
     measured = [_side(*facts) for facts in zip(one_off_seconds, steady, samples, strict=True)]
-    found = [[*early, *run.findings] for early, run in zip(first.findings, runs, strict=True)]
+    found = [*map(observations.all_findings, first.findings, runs)]
     findings, new_findings = observations.findings_by_side(diff.names, found)
     return Comparison(
         diff=diff,
@@ -165,7 +165,15 @@ def _time(
             began = perf_counter()
             restart()
             restart_seconds = perf_counter() - began
+    result = [_needing_more(timing, seconds) for timing in result]
     return [[sample.times for sample in side] for side in samples], result
+
+
+def _needing_more(timing: Timing, seconds: float) -> Timing:
+    """Ask for at least twice a budget that was not enough, as not all of it goes to rounds."""
+    if timing.seconds_needed is None:
+        return timing
+    return replace(timing, seconds_needed=max(timing.seconds_needed, 2 * seconds))
 
 
 class _Sample(NamedTuple):

@@ -228,12 +228,14 @@ class _Pair:
             with TemporaryDirectory() as folder:
                 (file := Path(folder, "handover")).write_bytes(pickle.dumps(handover))
                 again = side.record(replace(orders, handover=str(file)), self._decisions)
-            side.graph_varies = any(map(operator.ne, _graphs(side.opening), _graphs(again)))
+            # A side that is handed tensors is meant to part from itself, even in its branches.
+            is_handed = bool(number and (handover.outputs or handover.gradients))
+            graphs = _graphs(side.opening), _graphs(again)
+            side.graph_varies = not is_handed and any(map(operator.ne, *graphs))
             itself = TwoRuns(side.opening.run, again.run, self._names)
             own = _moment(itself.divergence)
             side.values_vary = between < _NEVER and own <= between
-            if number and own == between and (handover.outputs or handover.gradients):
-                # A side that is handed tensors is meant to part from itself, but not before then.
+            if is_handed and own == between:  # It must not do so before it is handed any.
                 side.values_vary = itself.part_on_the_way_to(min(handover.outputs, default=-1))
             reports[number] = again.reports[0]
             return again.run, reports[number].handover or handover

@@ -20,10 +20,14 @@ _CLEARLY = 3
 
 
 class Forward(Pass):
-    """The forward pass of one run's round, as seen from the other run."""
+    """The forward pass of one run's round, as seen from the other run.
 
-    def __init__(self, part: Round) -> None:
-        super().__init__(part.graph)
+    Given `ends`, it holds only the rows that lead to those.
+    """
+
+    def __init__(self, part: Round, ends: Iterable[Row] | None = None) -> None:
+        rows = part.graph if ends is None else sorted(reach(ends, part.graph.get))
+        super().__init__({row: part.graph[row] for row in rows})
         self.part, self.weighted = part, part.weighted
 
     def rule(self, row: Row) -> Hashable | None:

@@ -152,11 +152,35 @@ def _arguments(check: RoundCheck, rounds: Sequence[Rounds]) -> Iterator[Cause]:
     for parts in _with_new_calls(rounds):
         theirs, ours = map(_sites, parts)
         for site in (site for site in ours if len(theirs[site]) == len(ours[site])):
-            for twin, row in zip(theirs[site], ours[site], strict=True):
+            for twin, row in _counterparts(theirs[site], ours[site]):
                 key, cause = _how_calls_differ(twin, row)
                 if cause and key not in seen and not check.forward.b.agrees(row):
                     yield cause
                 seen.add(key)
+
+
+def _counterparts(theirs: list[Row], ours: list[Row]) -> Iterator[tuple[Row, Row]]:
+    """Pair calls by their order, or line by line if the runs reach their lines in another order.
+
+    Where control flow depends on values, runs that have parted do that.
+    """
+    shared = {*map(_source, theirs)} & {*map(_source, ours)}
+    is_reordered = any(
+        old != new and {old, new} <= shared
+        for old, new in zip(map(_source, theirs), map(_source, ours), strict=True)
+    )
+    groups: dict[str | None, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, rows in enumerate((theirs, ours)):
+        for row in rows:
+            line = _source(row) if is_reordered and _source(row) in shared else None
+            groups[line][side].append(row)
+    for before, after in groups.values():
+        if len(before) == len(after):
+            yield from zip(before, after, strict=True)
+
+
+def _source(row: Row) -> str | None:
+    return row.location.source if row.location else None
 
 
 def _with_new_calls(rounds: Sequence[Rounds]) -> Iterator[Rounds]:

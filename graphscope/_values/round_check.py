@@ -77,16 +77,21 @@ class RoundCheck:
         compared = {weight for pair in self.alike for weight in pair.weights}
         self._alone = [[weight for weight in side if weight not in compared] for side in weights]
 
+        self._bridges = bridges
         a, b = Forward(parts.first), Forward(parts.second)
-        for side, (own, other) in enumerate(((a, b), (b, a))):
-            brought = self._brought(side) | {ends[side]: between(*ends).aligned for ends in bridges}
-            own.compare(other, brought, brought)
-        self.forward = ForwardSearch(a, b)
+        self.forward = self._compared(a, b)
         first_pass, second_pass = Backward(a), Backward(b)
         first_pass.compare_with(second_pass)
         second_pass.compare_with(first_pass)
         trained = self.alike * all(part.losses or part.steps for part in parts)
         self.training = Training(first_pass, second_pass, trained, earlier.gradient_rounding)
+
+    def _compared(self, a: Forward, b: Forward) -> ForwardSearch:
+        for side, (own, other) in enumerate(((a, b), (b, a))):
+            bridged = {ends[side]: between(*ends).aligned for ends in self._bridges}
+            brought = self._brought(side) | bridged
+            own.compare(other, brought, brought)
+        return ForwardSearch(a, b)
 
     def _brought(self, side: int) -> dict[Row, float]:
         """Return a run's rows that are known to agree before the pass, with their rounding."""
@@ -133,11 +138,28 @@ class RoundCheck:
             edit, scale = training.after_backward(), search.at_losses()
             return replace(edit, rows=[*edit.rows[:2], *(scale.rows if scale else ())])
         differs = search.drifts or (search.losses_differ and (training.final or not is_scaled))
-        if found := [*filter(None, [search.at_results(), search.at_losses() if differs else None])]:
+        at_results, at_losses = search.at_results(), search.at_losses() if differs else None
+        if (at_results or at_losses) and self._trains_and_evaluates_alike:
+            a, b = self.parts
+            evaluations = self._compared(Forward(a, a.results), Forward(b, b.results))
+            trainings = self._compared(Forward(a, a.losses), Forward(b, b.losses))
+            at_results = evaluations.at_results() or at_results
+            at_losses = at_losses and (trainings.at_losses() or at_losses)
+        if found := [*filter(None, [at_results, at_losses])]:
             return min(found, key=lambda cause: cause.row)
         # Later, rounding in the weights can do the same, so the gradients must differ too.
         is_telling = not self.earlier.rounds or (training.final and training.raw)
         return search.at_drowned() if is_telling else None
+
+    @property
+    def _trains_and_evaluates_alike(self) -> bool:
+        """Whether both runs train and evaluate in this round, and train as many weights.
+
+        Then each is searched apart. Given the same batch, one run's training can have the values
+        of the other's evaluation, which would hide the call at which they part.
+        """
+        theirs, ours = (len(part.of_role("accumulated")) for part in self.parts)
+        return theirs == ours and all(part.losses and part.results for part in self.parts)
 
     def _in_backward(self) -> Cause | None:
         training = self.training

@@ -104,7 +104,7 @@ def test_the_change_that_reaches_the_first_difference_leads(compared, old, new, 
     result = compared((old, new), *HARMLESS)
     assert result.changed_line == result.locations[0], str(result)
     assert (old in result.before.source, new in result.locations[0].source) == (True, True)
-    assert f"It sets '{through}'" in result.explanation
+    assert f"It acts on '{through}'" in result.explanation
     assert through not in redacted(result).explanation
     assert "Other changes that had run by then: new.py:11." in result.explanation
     assert f"after the change at {result.changed_line}" in " ".join(str(result).split())

@@ -6,6 +6,7 @@ import time
 import weakref
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import graphscope as gs
+from graphscope._compare.compare import _needing_more
+from graphscope._compare.observations import all_findings
+from graphscope._compare.statistics import judge
+from graphscope._data.location import Location
 from tests.compare.support import SlowBackward, batch, quickly, small_model, step_of, with_a_verdict
 from tests.support.clock import steady_clock
 
@@ -115,6 +120,20 @@ def test_slow_steps_are_inconclusive_with_the_time_needed():
     assert result.backward.verdict == "inconclusive"
     assert result.backward.seconds_needed > 10 * 0.05
     assert "pass seconds=" in str(result)
+
+
+def test_the_time_needed_is_more_than_the_budget_that_was_not_enough():
+    timing = replace(judge([1.0], [1.0]), seconds_needed=2.5)
+    assert _needing_more(timing, 3).seconds_needed == 6
+    assert _needing_more(timing, 1).seconds_needed == 2.5
+
+
+def test_a_finding_that_later_steps_repeat_at_another_line_is_listed_once():
+    made, used = Location("model.py", 1), Location("model.py", 2)
+    early = gs.Finding("unused_parameter", "warning", "message", "fix", (made,), parameters=("a",))
+    again = replace(early, locations=(used,))
+    other = replace(again, parameters=("b",))
+    assert all_findings([early], SimpleNamespace(findings=[again, other])) == [early, other]
 
 
 def test_identical_graphs_with_different_times_list_what_else_differs():

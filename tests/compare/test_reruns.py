@@ -90,3 +90,23 @@ def test_only_the_first_batches_of_an_evaluation_have_values(tmp_path, monkeypat
         if role == "output"
     ]
     assert (calls.count("linear"), calls.count("mul_")) == (4 + 1, 1)
+
+
+ADAPTS = """\
+import torch
+torch.manual_seed(0)
+first, last, x = torch.nn.Linear(6, 6), torch.nn.Linear(6, 1), torch.randn(5, 6)
+while True:
+    hidden = first(x).clamp(max={})
+    if hidden.max() > 0.45:
+        hidden = hidden.clone()
+    last(hidden).sum().backward()
+"""
+
+
+def test_a_branch_that_follows_handed_tensors_is_no_difference_from_itself(tmp_path, capfd):
+    scripts = [tmp_path / "a.py", tmp_path / "b.py"]
+    for script, limit in zip(scripts, (0.5, 0.4), strict=True):
+        script.write_text(ADAPTS.format(limit))
+    code = main(["compare", "--seconds=0.1", "--fail-on=graph", *map(str, scripts)])
+    assert (code, "differs from itself" in " ".join(capfd.readouterr().out.split())) == (1, False)

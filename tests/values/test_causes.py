@@ -1,6 +1,7 @@
 """What became of two runs, every cause that shows, and nothing that was not observed."""
 
 import copy
+import ctypes
 from dataclasses import replace
 
 import pytest
@@ -517,3 +518,56 @@ def test_each_layer_that_is_built_in_forward_is_a_weight_of_its_own():
 
     result = between(run)
     assert (result.found, result.notes) == (False, ()), str(result)
+
+
+@pytest.mark.parametrize("alias", [lambda k: k.data, torch.Tensor.detach])
+def test_memory_that_is_filled_through_an_alias_is_no_other_data(alias):
+    def run(new):
+        model = network(gelu(new))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(3):
+            history, x = torch.empty(2, 6, 1), torch.randn(6, 8)
+            # These stand for whatever used the memory before.
+            ctypes.memset(history.data_ptr(), 0x3E + new, history.nbytes // 2)
+            ctypes.memset(history.data_ptr() + history.nbytes // 2, 0x40, history.nbytes // 2)
+            alias(history)[1] = output = model(x)
+            (output * history[1]).sum().backward()
+            optimizer.step()
+
+    assert between(run).others == ()
+
+
+@pytest.mark.parametrize(("factor", "count"), [(4, 0), (5, 1)])
+def test_lines_that_run_in_another_order_are_paired_by_their_text(factor, count):
+    def run(new):
+        def one(x):
+            return x * 2
+
+        def two(x):
+            return x * 3 + x * (factor if new else 4)
+
+        branches = (two, one) if new else (one, two)
+        train(network(gelu(new), Apply(lambda x: branches[0](x) + branches[1](x))))
+
+    contrasts = [other.explanation for other in between(run).others]
+    assert contrasts == ["old calls `mul(4)`, and new `mul(5)`."] * count
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize("forgets", ["train", "eval"])
+def test_training_is_not_held_against_the_other_runs_evaluation_of_the_batch(side, forgets):
+    def run(new):
+        is_wrong = new == (side == "new")
+        torch.manual_seed(0)
+        model, x = network(nn.Dropout(), nn.Linear(8, 8)), torch.randn(6, 8)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(3):
+            model(x).square().mean().backward()
+            optimizer.step()
+            model.train(is_wrong and forgets == "eval")(x)
+            model.train(not (is_wrong and forgets == "train"))
+
+    drops = side if forgets == "eval" else {"old": "new", "new": "old"}[side]
+    explanation = between(run).explanation
+    assert f"{drops} applies `dropout(" in explanation
+    assert "square" not in explanation

@@ -19,7 +19,7 @@ from graphscope._capture.events import Call, Context, ModuleCall, Probe
 from graphscope._capture.graph.names import ModuleName
 from graphscope._capture.graph.walk import unobserved
 from graphscope._capture.progress import Batch, Epoch
-from graphscope._capture.provenance.op_tables import SET_DATA, changed, lenders
+from graphscope._capture.provenance.op_tables import ALIASES, SET_DATA, changed, lenders
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import Sums, free_tables, holds_same_elements, sums_of
 from graphscope._capture.tensors import ByStorage, ByTensor, Records
@@ -49,7 +49,7 @@ _REGION = "graphscope_entry"
 
 _PRODUCT = re.compile("matmul|mm_?$|linear|einsum|attention|tensordot|@")
 _EMPTY, _RANDOM = functions_having("unfilled"), functions_having("random")
-_GET_ITEM = functions("__getitem__")
+_SLICING = functions("__getitem__") | ALIASES
 _LOOK_UPS = functions_having("indexes")
 _SET_ITEM = functions("__setitem__", "index_copy_", "index_put_")
 _GRAD = functions("grad") | {Tensor.grad.__set__}  # type: ignore[union-attr]
@@ -302,8 +302,8 @@ class ForwardValues(Probe):
         )
 
     def _slices_unfilled(self, call: Call) -> bool:
-        """Whether the call indexes memory from `torch.empty`, which holds anything until filled."""
-        known = self.known(call.inputs[0]) if call.function in _GET_ITEM else None
+        """Whether it indexes or aliases memory from `torch.empty`, which may hold anything."""
+        known = self.known(call.inputs[0]) if call.function in _SLICING else None
         return known is not None and known.number < 0 and len(call.inputs) == 1
 
     def _add_results(self, tensors: Sequence[Tensor], like: Entry) -> None:
