@@ -10,7 +10,7 @@ from graphscope._values.cause import Cause, Twins, contrast
 from graphscope._values.forward import Forward
 from graphscope._values.forward_blame import cause_between
 from graphscope._values.gaps import UNRELATED, between, nearest
-from graphscope._values.run import Row, sums_of
+from graphscope._values.run import Row, outputs, sums_of
 
 # A call with more inputs than this stacks them, and is no sum.
 _INPUTS = 4
@@ -47,7 +47,19 @@ class ForwardSearch:
         ends = [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
         sizes = set.intersection(*({row.count for row in side} for side in ends))
         theirs, ours = ([row for row in side if row.count in sizes] for side in ends)
-        return self._cause(theirs, ours) if sizes else None
+        return self._cause(theirs, ours) if sizes else self._at_result_taken_further()
+
+    def _at_result_taken_further(self) -> Cause | None:
+        """Find a result to which one run applies further calls, so that the other's still agrees.
+
+        A run that trains may have moved those calls into its loss, as with `cross_entropy`.
+        """
+        theirs, ours = (side.part.results for side in self.sides)
+        for twin, row in zip(theirs, ours, strict=True) if len(theirs) == len(ours) else ():
+            is_lone = twin.count == row.count and (_is_lone(self.a, twin) or _is_lone(self.b, row))
+            if is_lone and not (twin.run.has("loss") or row.run.has("loss")):
+                return self._cause([twin], [row])
+        return None
 
     def at_buffers(self) -> Cause | None:
         for own in (self.b, self.a):
@@ -142,3 +154,11 @@ class ForwardSearch:
         if not (ours or theirs):
             return None
         return cause_between(self.a, theirs or first_ends, self.b, ours or second_ends)
+
+
+def _is_lone(side: Forward, result: Row) -> bool:
+    """Return whether the other run makes no such tensor, not even after its model has returned."""
+    if side.agrees(result):
+        return False
+    near = nearest([result], outputs(side.other.part.rows))[result]
+    return min(near.gap, near.loose_gap) > side.allowed(result)

@@ -571,3 +571,90 @@ def test_training_is_not_held_against_the_other_runs_evaluation_of_the_batch(sid
     explanation = between(run).explanation
     assert f"{drops} applies `dropout(" in explanation
     assert "square" not in explanation
+
+
+class Assign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, cache, place, value):
+        cache.data[place], ctx.place = value, place
+        return cache
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, None, gradient[ctx.place]
+
+
+def by_assignment(cache, place, value):
+    cache[place] = value
+    return cache
+
+
+def by_copy(cache, place, value):
+    cache[place].copy_(value)
+    return cache
+
+
+@pytest.mark.parametrize("write", [by_assignment, by_copy, Assign.apply])
+def test_only_the_filled_part_of_a_cache_is_compared(write):
+    def recorded(leftover, scale=1.0):
+        torch.manual_seed(0)
+        layer, x = nn.Linear(8, 8), torch.randn(6, 8)
+        with gs.record(values=True) as recording:
+            cache = torch.empty(4, 6, 8)
+            ctypes.memset(cache.data_ptr(), leftover, cache.nbytes)
+            for place in range(3):
+                cache = write(cache, place, layer(x) * scale)
+                x = cache[: place + 1].mean(0)
+            x.square().sum().backward()
+        return recording
+
+    clean, dirty = recorded(0), recorded(0x39)
+    values = dirty.steps[0].values
+    whole = values.measured & values.shape.where(lambda shape: shape == (4, 6, 8))
+    assert "output" not in {values.role[row] for row in whole.nonzero()[0]}
+    assert gs.divergence(clean, dirty).found is False
+    assert "* scale" in gs.divergence(clean, recorded(0x39, 1.01)).locations[0].source
+
+
+@pytest.mark.parametrize("make", [torch.zeros, torch.empty])
+@pytest.mark.parametrize("scale", [1.0, 1.5])
+def test_a_result_that_is_filled_in_pieces_is_compared_whole(make, scale):
+    def run(new):
+        def filled(x):
+            out = make(6, 8)
+            for place, row in enumerate(x):
+                out[place] = row * (scale if new and not place else 1.0)
+            return out
+
+        with torch.no_grad():
+            network(Apply(filled))[:2](torch.randn(6, 8))
+
+    assert between(run).found is (scale != 1)
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_last_call_in_one_runs_model_is_a_difference_unless_the_other_makes_it_later(
+    side, is_moved
+):
+    def run(new):
+        has_it = new == (side == "new")
+        model = nn.Sequential(network()[:2], nn.Softmax(-1) if has_it else nn.Identity())
+        with torch.no_grad():
+            output = model(torch.randn(6, 8))
+            return output.softmax(-1) if is_moved and not has_it else output
+
+    result = between(run)
+    assert result.found is not is_moved
+    assert is_moved or f"only {side} applies `softmax(" in result.explanation
+
+
+def test_a_last_call_may_move_into_the_loss_of_a_run_that_also_evaluates():
+    def run(new):
+        model = nn.Sequential(network()[:2], nn.Identity() if new else nn.LogSoftmax(-1))
+        loss_of, x = F.cross_entropy if new else F.nll_loss, torch.randn(6, 8)
+        loss_of(model(x), torch.arange(6)).backward()
+        with torch.no_grad():
+            model(x + 1)
+
+    assert between(run).found is False

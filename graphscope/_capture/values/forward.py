@@ -50,6 +50,8 @@ _REGION = "graphscope_entry"
 _PRODUCT = re.compile("matmul|mm_?$|linear|einsum|attention|tensordot|@")
 _EMPTY, _RANDOM = functions_having("unfilled"), functions_having("random")
 _SLICING = functions("__getitem__") | ALIASES
+# Torch itself calls `view_as` on an input that a custom Function returns.
+_HANDING_ON = ALIASES | functions("view_as")
 _LOOK_UPS = functions_having("indexes")
 _SET_ITEM = functions("__setitem__", "index_copy_", "index_put_")
 _GRAD = functions("grad") | {Tensor.grad.__set__}  # type: ignore[union-attr]
@@ -85,6 +87,8 @@ class ForwardValues(Probe):
         self.known = self._known.of
         self._last_write: ByStorage[int] = column(ByStorage())
         """A write through `.data` does not show in the tensor's version."""
+        self._unfilled: ByStorage[int] = column(ByStorage())
+        """For memory from `torch.empty`, how many more elements it takes to fill it."""
         self._buffers: ByTensor[tuple[ModuleName, str]] = column(ByTensor())
         self._last_use: ByTensor[Entry] = column(ByTensor())
         """The latest call that read each buffer."""
@@ -181,7 +185,9 @@ class ForwardValues(Probe):
         entry.name = self.name(tensor)
         if role == "data" and entry.inputs and (writer := self.log.get(entry.inputs[-1])):
             entry = replace(writer, role="output", inputs=entry.inputs, draw=0, of=-1, node=-1)
-        if role == "data" and call.function in _LOOK_UPS and tensor.numel() > _LARGE_TABLE:
+        is_large_table = call.function in _LOOK_UPS and tensor.numel() > _LARGE_TABLE
+        may_use_a_part = call.region or call.function in _SLICING or call.function in _HANDING_ON
+        if role == "data" and (is_large_table or (may_use_a_part and self._has_gaps(tensor))):
             return self._remember_unmeasured(entry, tensor)
         return self.remember(entry, tensor, self.sums(tensor))
 
@@ -267,10 +273,13 @@ class ForwardValues(Probe):
             entry.cut, entry.opaque = False, True
 
     def _add_output(self, entry: Entry, tensor: Tensor, call: Call) -> None:
+        if call.function in _EMPTY:
+            self._unfilled[tensor] = tensor.numel()
         if call.function in _EMPTY or self._slices_unfilled(call):
             self._note(tensor, -1, "data", None)
             return
-        if is_functional_collective(call.function):
+        whole = call.inputs[:1] if call.function in _HANDING_ON else [tensor] if call.region else []
+        if is_functional_collective(call.function) or any(map(self._has_gaps, whole)):
             self._remember_unmeasured(entry, tensor)
             return
         if Handover.active:
@@ -286,6 +295,9 @@ class ForwardValues(Probe):
 
     def _add_write(self, entry: Entry, tensor: Tensor, call: Call) -> None:
         entry.name = self.name(tensor)
+        if missing := self._unfilled.get(tensor):
+            piece = call.inputs[-1] if call.function in _SET_ITEM else tensor
+            self._unfilled[tensor] = max(missing - piece.numel(), 0)
         # A loop that fills a tensor piece by piece must not pay for all of it each time.
         if call.function in _SET_ITEM:
             number = self._remember_unmeasured(entry, tensor)
@@ -306,11 +318,15 @@ class ForwardValues(Probe):
         known = self.known(call.inputs[0]) if call.function in _SLICING else None
         return known is not None and known.number < 0 and len(call.inputs) == 1
 
+    def _has_gaps(self, tensor: Tensor) -> bool:
+        """Whether it is only partly filled, and no call has needed all of it as it is now."""
+        return bool(self._unfilled.get(tensor)) and not self.current(tensor)
+
     def _add_results(self, tensors: Sequence[Tensor], like: Entry) -> None:
         for tensor in tensors:
-            if known := self.current(tensor):
+            if self.known(tensor) and not self._has_gaps(tensor):
                 entry = Entry("result", like.op, like.location, like.module, self.origins(tensor))
-                self.add(entry, tensor, known.sums)
+                self.add(entry, tensor, self.sums(tensor))
 
     def leaf_made(self, leaf: Tensor, data: object, by: str, in_forward: bool) -> None:
         if isinstance(data, Tensor) and (known := self.current(data)):
@@ -444,8 +460,9 @@ class ForwardValues(Probe):
         return with_notes(replace(step, values=log.values()), *notes)
 
     def finish(self) -> None:
-        for table in (self._known, self._last_write, self._buffers, self._last_use, self._started):
+        for table in (self._known, self._last_write, self._unfilled, self._buffers, self._last_use):
             table.clear()
+        self._started.clear()
         free_tables()
 
 
