@@ -9,8 +9,8 @@ from graphscope._values.agreement import GROWTH
 from graphscope._values.cause import Cause, Twins, contrast
 from graphscope._values.forward import Forward
 from graphscope._values.forward_blame import cause_between
-from graphscope._values.gaps import UNRELATED, between, nearest
-from graphscope._values.run import Row, outputs, sums_of
+from graphscope._values.gaps import UNRELATED, between, gaps, nearest
+from graphscope._values.run import Row, first, sums_of
 
 # A call with more inputs than this stacks them, and is no sum.
 _INPUTS = 4
@@ -44,22 +44,63 @@ class ForwardSearch:
 
     def at_results(self) -> Cause | None:
         """Find a difference in passes that were not trained on, such as validation."""
-        ends = [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
+        theirs, ours = self._odd_results
+        if not self._is_inference:
+            return self._among(theirs, ours)
+        if not (theirs and ours):
+            return self._at_result_taken_further() or self._at_products()
+        sizes = [sorted(row.count for row in side) for side in (theirs, ours)]
+        if sizes[0] != sizes[1] and _elements(theirs) == _elements(ours):
+            return self._at_totals(theirs, ours)
+        return self._among(theirs, ours)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether both runs only infer, and have results of which nothing can be compared."""
+        theirs, ours = map(_elements, self._odd_results)
+        return self._is_inference and min(theirs, ours) > 0 and theirs != ours
+
+    @property
+    def _is_inference(self) -> bool:
+        return not any(side.part.start.run.trains for side in self.sides)
+
+    @cached_property
+    def _odd_results(self) -> list[list[Row]]:
+        return [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
+
+    def _among(self, *ends: Sequence[Row]) -> Cause | None:
+        """Explain tensors that the other run lacks, if it has such ones too, of the same size."""
         sizes = set.intersection(*({row.count for row in side} for side in ends))
         theirs, ours = ([row for row in side if row.count in sizes] for side in ends)
-        return self._cause(theirs, ours) if sizes else self._at_result_taken_further()
+        return self._cause(theirs, ours) if sizes else None
 
     def _at_result_taken_further(self) -> Cause | None:
         """Find a result to which one run applies further calls, so that the other's still agrees.
 
-        A run that trains may have moved those calls into its loss, as with `cross_entropy`.
+        That is no sign in a run that trains, which may have moved those calls into its loss.
         """
         theirs, ours = (side.part.results for side in self.sides)
         for twin, row in zip(theirs, ours, strict=True) if len(theirs) == len(ours) else ():
-            is_lone = twin.count == row.count and (_is_lone(self.a, twin) or _is_lone(self.b, row))
-            if is_lone and not (twin.run.has("loss") or row.run.has("loss")):
+            if twin.count == row.count and not (self.a.agrees(twin) and self.b.agrees(row)):
                 return self._cause([twin], [row])
+            if twin.shape == row.shape and not (twin in self.a.aligned and row in self.b.aligned):
+                before, after = (first(end.inputs) or end for end in (twin, row))
+                text = "The result holds the same numbers in another order."
+                return Cause("forward", "call", [after], before, text)
         return None
+
+    def _at_products(self) -> Cause | None:
+        return self._among(*([r for r in s.part.products if not s.agrees(r)] for s in self.sides))
+
+    def _at_totals(self, theirs: list[Row], ours: list[Row]) -> Cause | None:
+        """Compare results that come in batches of other sizes by their sums over all batches."""
+        before, after = (sums_of(rows).sum(0) for rows in (theirs, ours))
+        gap = float(gaps(before, after, _elements(ours)).least)
+        allowed = GROWTH * max(map(self.b.allowed, ours))
+        text = "The results come in batches of other sizes, and do not add up to the same."
+        if gap <= allowed:
+            return None
+        return Cause("forward", "call", ours[:1], theirs[0], text, gap, allowed)
 
     def at_buffers(self) -> Cause | None:
         for own in (self.b, self.a):
@@ -156,9 +197,5 @@ class ForwardSearch:
         return cause_between(self.a, theirs or first_ends, self.b, ours or second_ends)
 
 
-def _is_lone(side: Forward, result: Row) -> bool:
-    """Return whether the other run makes no such tensor, not even after its model has returned."""
-    if side.agrees(result):
-        return False
-    near = nearest([result], outputs(side.other.part.rows))[result]
-    return min(near.gap, near.loose_gap) > side.allowed(result)
+def _elements(rows: Sequence[Row]) -> int:
+    return sum(row.count for row in rows)

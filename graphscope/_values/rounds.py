@@ -84,9 +84,25 @@ class Round:
         return [row for row in self.of_role("output") if row.measured][-1:]
 
     @cached_property
+    def products(self) -> list[Row]:
+        """The last tensors that a program which never trains makes of its model's results."""
+        if self.start.run.trains:
+            return []
+        derived = {source for row in self.of_role("result") for source in row.inputs}
+        last: set[Row] = set()
+        for row in self.of_role("output"):
+            if derived.intersection(row.inputs):
+                derived.add(row)
+                last.difference_update(row.inputs)
+                if row.module is None and row.measured:
+                    last.add(row)
+        return sorted(last)
+
+    @cached_property
     def graph(self) -> dict[Row, list[Row]]:
-        """The inputs of each row that led to a loss, a result or a buffer, in order."""
-        rows = reach([*self.losses, *self.results, *self.states], follows=self._is_computed)
+        """The inputs of each row that led to a loss, a result, a product or a buffer, in order."""
+        ends = [*self.losses, *self.results, *self.products, *self.states]
+        rows = reach(ends, follows=self._is_computed)
         return {row: row.inputs if self._is_computed(row) else [] for row in sorted(rows)}
 
     @cached_property

@@ -222,6 +222,11 @@ class Run:
         return any(self.rows[place].role == role for place in places)
 
     @cached_property
+    def trains(self) -> bool:
+        """Whether it runs a backward pass or an optimizer, and is not just inference."""
+        return self.has("loss") or self.has("applied")
+
+    @cached_property
     def outset(self) -> set[Location]:
         """The lines that lead to every call of the run, such as the one that calls `main()`."""
         stacks = {id(row.location): row.location.callers for row in self.rows if row.location}

@@ -97,6 +97,11 @@ class Walk:
                 f"{cause.explanation} In the steps compared, that changes no more than rounding."
                 for cause in other_settings(self.check.pairs, self.lineup.pairs)
             )
+        if self.check and self.check.forward.is_blind:
+            self.doubt = (
+                f"The results of {a.title} and {b.title} have other sizes, so they could not be "
+                "compared. Give both the same inputs, in batches of the same size."
+            )
         if self.earlier.rounds:
             return
         self.doubt = f"{a.title} and {b.title} have no step in common that computed a tensor."

@@ -658,3 +658,42 @@ def test_a_last_call_may_move_into_the_loss_of_a_run_that_also_evaluates():
             model(x + 1)
 
     assert between(run).found is False
+
+
+def infer(model, *, rows=6, batches=1):
+    x = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))[:rows]
+    with torch.no_grad():
+        return [model(batch) for batch in x.chunk(batches)]
+
+
+@pytest.mark.parametrize(
+    ("scale", "rows", "found"), [(1, 6, False), (1.001, 6, True), (1, 4, None)]
+)
+def test_inference_in_other_batches_is_compared_by_its_totals(scale, rows, found):
+    def run(new):
+        model = nn.Sequential(network(), Apply(lambda x: x * (scale if new else 1)))
+        infer(model, **{"rows": rows, "batches": 2} if new else {})
+
+    assert between(run).found is found
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_what_inference_makes_of_its_results_is_compared_but_not_further_logging(is_changed):
+    def run(new):
+        (logits,) = infer(network()[:2])
+        scaled = logits / (2 if new and is_changed else 3)
+        scaled.softmax(-1).tolist()
+        if new:
+            logits.abs().max().item()
+
+    result = between(run)
+    assert result.found is is_changed
+    assert not is_changed or result.locations[0].source.startswith("scaled = logits /")
+
+
+@pytest.mark.parametrize(("last", "found"), [(torch.flipud, True), (torch.t, False)])
+def test_a_result_in_another_order_differs_unless_its_shape_shows_another_layout(last, found):
+    def run(new):
+        infer(nn.Sequential(network()[:2], Apply(last) if new else nn.Identity()))
+
+    assert between(run).found is found
