@@ -1,0 +1,138 @@
+"""Results that no loss depends on, and tensors that are filled in pieces."""
+
+import ctypes
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import graphscope as gs
+from tests.values.test_causes import between, network
+from tests.values.variants import Apply
+
+
+class Assign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, cache, place, value):
+        cache.data[place], ctx.place = value, place
+        return cache
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, None, gradient[ctx.place]
+
+
+def by_assignment(cache, place, value):
+    cache[place] = value
+    return cache
+
+
+def by_copy(cache, place, value):
+    cache[place].copy_(value)
+    return cache
+
+
+@pytest.mark.parametrize("write", [by_assignment, by_copy, Assign.apply])
+def test_only_the_filled_part_of_a_cache_is_compared(write):
+    def recorded(leftover, scale=1.0):
+        torch.manual_seed(0)
+        layer, x = nn.Linear(8, 8), torch.randn(6, 8)
+        with gs.record(values=True) as recording:
+            cache = torch.empty(4, 6, 8)
+            ctypes.memset(cache.data_ptr(), leftover, cache.nbytes)
+            for place in range(3):
+                cache = write(cache, place, layer(x) * scale)
+                x = cache[: place + 1].mean(0)
+            x.square().sum().backward()
+        return recording
+
+    clean, dirty = recorded(0), recorded(0x39)
+    values = dirty.steps[0].values
+    whole = values.measured & values.shape.where(lambda shape: shape == (4, 6, 8))
+    assert "output" not in {values.role[row] for row in whole.nonzero()[0]}
+    assert gs.divergence(clean, dirty).found is False
+    assert "* scale" in gs.divergence(clean, recorded(0x39, 1.01)).locations[0].source
+
+
+@pytest.mark.parametrize("make", [torch.zeros, torch.empty])
+@pytest.mark.parametrize("scale", [1.0, 1.5])
+def test_a_result_that_is_filled_in_pieces_is_compared_whole(make, scale):
+    def run(new):
+        def filled(x):
+            out = make(6, 8)
+            for place, row in enumerate(x):
+                out[place] = row * (scale if new and not place else 1.0)
+            return out
+
+        with torch.no_grad():
+            network(Apply(filled))[:2](torch.randn(6, 8))
+
+    assert between(run).found is (scale != 1)
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_last_call_in_one_runs_model_is_a_difference_unless_the_other_makes_it_later(
+    side, is_moved
+):
+    def run(new):
+        has_it = new == (side == "new")
+        model = nn.Sequential(network()[:2], nn.Softmax(-1) if has_it else nn.Identity())
+        with torch.no_grad():
+            output = model(torch.randn(6, 8))
+            return output.softmax(-1) if is_moved and not has_it else output
+
+    result = between(run)
+    assert result.found is not is_moved
+    assert is_moved or f"only {side} applies `softmax(" in result.explanation
+
+
+def test_a_last_call_may_move_into_the_loss_of_a_run_that_also_evaluates():
+    def run(new):
+        model = nn.Sequential(network()[:2], nn.Identity() if new else nn.LogSoftmax(-1))
+        loss_of, x = F.cross_entropy if new else F.nll_loss, torch.randn(6, 8)
+        loss_of(model(x), torch.arange(6)).backward()
+        with torch.no_grad():
+            model(x + 1)
+
+    assert between(run).found is False
+
+
+def infer(model, *, rows=6, batches=1):
+    x = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))[:rows]
+    with torch.no_grad():
+        return [model(batch) for batch in x.chunk(batches)]
+
+
+@pytest.mark.parametrize(
+    ("scale", "rows", "found"), [(1, 6, False), (1.001, 6, True), (1, 4, None)]
+)
+def test_inference_in_other_batches_is_compared_by_its_totals(scale, rows, found):
+    def run(new):
+        model = nn.Sequential(network(), Apply(lambda x: x * (scale if new else 1)))
+        infer(model, **{"rows": rows, "batches": 2} if new else {})
+
+    assert between(run).found is found
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_what_inference_makes_of_its_results_is_compared_but_not_further_logging(is_changed):
+    def run(new):
+        (logits,) = infer(network()[:2])
+        scaled = logits / (2 if new and is_changed else 3)
+        scaled.softmax(-1).tolist()
+        if new:
+            logits.abs().max().item()
+
+    result = between(run)
+    assert result.found is is_changed
+    assert not is_changed or result.locations[0].source.startswith("scaled = logits /")
+
+
+@pytest.mark.parametrize(("last", "found"), [(torch.flipud, True), (torch.t, False)])
+def test_a_result_in_another_order_differs_unless_its_shape_shows_another_layout(last, found):
+    def run(new):
+        infer(nn.Sequential(network()[:2], Apply(last) if new else nn.Identity()))
+
+    assert between(run).found is found
