@@ -4,6 +4,7 @@ import ctypes
 
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
@@ -136,3 +137,22 @@ def test_a_result_in_another_order_differs_unless_its_shape_shows_another_layout
         infer(nn.Sequential(network()[:2], Apply(last) if new else nn.Identity()))
 
     assert between(run).found is found
+
+
+def test_a_result_that_a_collective_may_still_be_writing_is_not_read():
+    pending = []
+
+    def reduced(x):
+        pending.append(dist.all_reduce(x, async_op=True))
+        return x
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        with gs.record(values=True) as recording:
+            infer(nn.Sequential(nn.Tanh(), Apply(reduced)))
+            pending[0].wait()
+    finally:
+        dist.destroy_process_group()
+    values = recording.steps[0].values
+    assert "tanh" in values.op.tolist()
+    assert "result" not in values.role.tolist()

@@ -89,6 +89,8 @@ class ForwardValues(Probe):
         """A write through `.data` does not show in the tensor's version."""
         self._unfilled: ByStorage[int] = column(ByStorage())
         """For memory from `torch.empty`, how many more elements it takes to fill it."""
+        self._latest_collective: ByStorage[int] = column(ByStorage())
+        """Its result may still be on its way, until the program itself reads it."""
         self._buffers: ByTensor[tuple[ModuleName, str]] = column(ByTensor())
         self._last_use: ByTensor[Entry] = column(ByTensor())
         """The latest call that read each buffer."""
@@ -278,8 +280,11 @@ class ForwardValues(Probe):
         if call.function in _EMPTY or self._slices_unfilled(call):
             self._note(tensor, -1, "data", None)
             return
+        if is_functional_collective(call.function):
+            self._latest_collective[tensor] = self._remember_unmeasured(entry, tensor)
+            return
         whole = call.inputs[:1] if call.function in _HANDING_ON else [tensor] if call.region else []
-        if is_functional_collective(call.function) or any(map(self._has_gaps, whole)):
+        if any(map(self._has_gaps, whole)):
             self._remember_unmeasured(entry, tensor)
             return
         if Handover.active:
@@ -324,8 +329,10 @@ class ForwardValues(Probe):
 
     def _add_results(self, tensors: Sequence[Tensor], like: Entry) -> None:
         for tensor in tensors:
-            if self.known(tensor) and not self._has_gaps(tensor):
-                entry = Entry("result", like.op, like.location, like.module, self.origins(tensor))
+            origins = self.origins(tensor)
+            is_on_its_way = self._latest_collective.get(tensor) in origins
+            if self.known(tensor) and not (is_on_its_way or self._has_gaps(tensor)):
+                entry = Entry("result", like.op, like.location, like.module, origins)
                 self.add(entry, tensor, self.sums(tensor))
 
     def leaf_made(self, leaf: Tensor, data: object, by: str, in_forward: bool) -> None:
@@ -344,7 +351,8 @@ class ForwardValues(Probe):
             for tensor in written:
                 entry = Entry("output", kind, self.context.lines.here(), labels.module, inputs)
                 entry.in_backward = torch_private.running_node() is not None
-                self._last_write[tensor] = self._remember_unmeasured(entry, tensor)
+                number = self._remember_unmeasured(entry, tensor)
+                self._last_write[tensor] = self._latest_collective[tensor] = number
 
     def batch_loaded(self, epoch: Epoch, batch: Batch) -> None:
         """Log a batch as the output of its loader, whose own calls are not followed."""
@@ -460,9 +468,10 @@ class ForwardValues(Probe):
         return with_notes(replace(step, values=log.values()), *notes)
 
     def finish(self) -> None:
-        for table in (self._known, self._last_write, self._unfilled, self._buffers, self._last_use):
+        for table in (self._known, self._last_write, self._buffers, self._last_use, self._started):
             table.clear()
-        self._started.clear()
+        self._unfilled.clear()
+        self._latest_collective.clear()
         free_tables()
 
 
