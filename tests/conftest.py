@@ -1,4 +1,5 @@
 import gc
+import socket
 from collections import Counter
 from contextlib import nullcontext
 
@@ -156,3 +157,15 @@ def pytest_runtest_setup(item):
 
         if not torch.mps.is_available():
             pytest.skip("needs an MPS device: `make test-devices`")
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """A process group of this process alone."""
+    import torch
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # The loopback.
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield torch.distributed.group.WORLD
+    torch.distributed.destroy_process_group()

@@ -2,7 +2,6 @@
 
 import copy
 import random
-import socket
 
 import pytest
 import torch
@@ -299,15 +298,6 @@ def test_experiments_stop_when_their_time_is_spent(monkeypatch):
     assert not rec.facts.of(TargetView)
     assert all("were spent" in fact.reason for fact in rec.facts.of(Untested))
     assert verdicts(rec) == [("mixed_samples", "note")]
-
-
-@pytest.fixture
-def job(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # The loopback.
-    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
-    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    yield torch.distributed.group.WORLD
-    torch.distributed.destroy_process_group()
 
 
 def test_a_model_is_tried_inside_its_wrapper(job):

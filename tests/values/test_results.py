@@ -139,20 +139,16 @@ def test_a_result_in_another_order_differs_unless_its_shape_shows_another_layout
     assert between(run).found is found
 
 
-def test_a_result_that_a_collective_may_still_be_writing_is_not_read():
+def test_a_result_that_a_collective_may_still_be_writing_is_not_read(job):
     pending = []
 
     def reduced(x):
         pending.append(dist.all_reduce(x, async_op=True))
         return x
 
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        with gs.record(values=True) as recording:
-            infer(nn.Sequential(nn.Tanh(), Apply(reduced)))
-            pending[0].wait()
-    finally:
-        dist.destroy_process_group()
+    with gs.record(values=True) as recording:
+        infer(nn.Sequential(nn.Tanh(), Apply(reduced)))
+        pending[0].wait()
     values = recording.steps[0].values
     assert "tanh" in values.op.tolist()
     assert "result" not in values.role.tolist()
