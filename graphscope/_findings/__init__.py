@@ -30,7 +30,8 @@ def _joined(found: Iterable[Finding]) -> list[Finding]:
     by_text: dict[object, Finding] = {}
     for finding in found:
         text = finding.kind, finding.message, finding.locations, finding.explanation
-        first = by_text.get(text, finding)
-        parameters = tuple(dict.fromkeys(first.parameters + finding.parameters))
-        by_text[text] = replace(first, parameters=parameters)
+        first = by_text.setdefault(text, finding)
+        known = set(first.parameters)
+        if more := tuple(name for name in finding.parameters if name not in known):
+            by_text[text] = replace(first, parameters=first.parameters + more)
     return list(by_text.values())

@@ -320,8 +320,9 @@ class ForwardValues(Probe):
 
     def _slices_unfilled(self, call: Call) -> bool:
         """Whether it indexes or aliases memory from `torch.empty`, which may hold anything."""
-        known = self.known(call.inputs[0]) if call.function in _SLICING else None
-        return known is not None and known.number < 0 and len(call.inputs) == 1
+        is_slicing = call.function in _SLICING and len(call.inputs) == 1
+        known = self.known(call.inputs[0]) if is_slicing else None
+        return known is not None and known.number < 0
 
     def _has_gaps(self, tensor: Tensor) -> bool:
         """Whether it is only partly filled, and no call has needed all of it as it is now."""
