@@ -101,9 +101,9 @@ def hook_times(sides: Sequence[Runner], seconds_per_round: float) -> list[list[H
 
 
 def all_findings(early: Sequence[Finding], later: Recording) -> list[Finding]:
-    """Add a later recording's findings, less those that repeat a kind for the same parameters.
+    """Return a side's early and later findings, with each kind once for the same parameters.
 
-    It has not seen the model being built, and so may point at other lines.
+    The later recording has not seen the model being built, and so may point at other lines.
     """
     known = {(finding.kind, finding.parameters) for finding in early if finding.parameters}
     return [*early, *(f for f in later.findings if (f.kind, f.parameters) not in known)]

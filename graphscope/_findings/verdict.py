@@ -42,7 +42,7 @@ def doubt_about(recordings: Sequence[Recording], limit: str | None = None) -> Do
 def _awaited(optimizers: Sequence[OptimizerHistory], log: TrainingLog) -> list[OptimizerHistory]:
     """List the optimizers that may still step.
 
-    A target network often gets one from its class, but only ever follows other weights.
+    A target network's optimizer never will: its weights are only copied from another network.
     """
     followers = union(
         1 << n for n, p in enumerate(log.parameters) if p and p.follows and not p.reached

@@ -69,7 +69,7 @@ class ForwardSearch:
         return [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
 
     def _among(self, *ends: Sequence[Row]) -> Cause | None:
-        """Explain tensors that the other run lacks, if it has such ones too, of the same size."""
+        """Find the cause behind each run's unmatched tensors, going by sizes that both have."""
         sizes = set.intersection(*({row.count for row in side} for side in ends))
         theirs, ours = ([row for row in side if row.count in sizes] for side in ends)
         return self._cause(theirs, ours) if sizes else None

@@ -90,7 +90,7 @@ class ForwardValues(Probe):
         self._unfilled: ByStorage[int] = column(ByStorage())
         """For memory from `torch.empty`, how many more elements it takes to fill it."""
         self._latest_collective: ByStorage[int] = column(ByStorage())
-        """Its result may still be on its way, until the program itself reads it."""
+        """The entry of the last collective that wrote each storage, which may not have finished."""
         self._buffers: ByTensor[tuple[ModuleName, str]] = column(ByTensor())
         self._last_use: ByTensor[Entry] = column(ByTensor())
         """The latest call that read each buffer."""
@@ -319,13 +319,13 @@ class ForwardValues(Probe):
         )
 
     def _slices_unfilled(self, call: Call) -> bool:
-        """Whether it indexes or aliases memory from `torch.empty`, which may hold anything."""
+        """Whether the call indexes or aliases memory from `torch.empty` that may hold anything."""
         is_slicing = call.function in _SLICING and len(call.inputs) == 1
         known = self.known(call.inputs[0]) if is_slicing else None
         return known is not None and known.number < 0
 
     def _has_gaps(self, tensor: Tensor) -> bool:
-        """Whether it is only partly filled, and no call has needed all of it as it is now."""
+        """Whether a tensor from `torch.empty` is partly filled, and unread since a write."""
         return bool(self._unfilled.get(tensor)) and not self.current(tensor)
 
     def _add_results(self, tensors: Sequence[Tensor], like: Entry) -> None:
