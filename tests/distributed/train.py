@@ -1,5 +1,6 @@
 """A job that knows nothing of graphscope: `python train.py ddp|fsdp|hang|uneven`."""
 
+import atexit
 import os
 import sys
 import time
@@ -63,3 +64,6 @@ if __name__ == "__main__":
     # Each collective takes a number, so one more by any rank would show here.
     print("collectives", dist.group.WORLD._get_sequence_number_for_group(), flush=True)
     dist.destroy_process_group()
+    # Torch's own caches keep the group's threads alive. One that frees its last tensor while Python
+    # shuts down aborts the process, recorded or not, so this job leaves before the shutdown.
+    atexit.register(os._exit, 0)
