@@ -13,8 +13,8 @@ from graphscope._values.gaps import UNRELATED, between
 from graphscope._values.rounds import Round
 from graphscope._values.run import NO_ROW, Row, is_copy, outputs
 
-# A mean hides most of a gap, so agreement in so few numbers clears nothing that came before.
-_FEW = 4
+FEW = 4
+"""A mean hides most of a gap, so agreement in so few numbers clears nothing that came before."""
 # Gaps are estimated from eight projections, and so can be off by a factor of two.
 _CLEARLY = 3
 
@@ -26,8 +26,10 @@ class Forward(Pass):
     """
 
     def __init__(self, part: Round, ends: Iterable[Row] | None = None) -> None:
-        rows = part.graph if ends is None else sorted(reach(ends, part.graph.get))
-        super().__init__({row: part.graph[row] for row in rows})
+        graph = part.graph
+        if ends is not None:
+            graph = {row: graph[row] for row in sorted(reach(ends, graph.get))}
+        super().__init__(graph)
         self.part, self.weighted = part, part.weighted
 
     def rule(self, row: Row) -> Hashable | None:
@@ -40,7 +42,7 @@ class Forward(Pass):
         """Return the rows that lead to these ends without the runs agreeing on the way."""
 
         def is_open(row: Row) -> bool:
-            return not self.agrees(row) or row.count <= _FEW
+            return not self.agrees(row) or row.count <= FEW
 
         found = reach(filter(is_open, ends), self.graph.get, lambda _, i: is_open(i))
         return found - self.twin.keys()
@@ -54,7 +56,7 @@ class Forward(Pass):
     def _harmless_inputs(self) -> set[Row]:
         """The rows without a weight behind them that went into a telling tensor which agrees."""
         agreeing = outputs(self.weighted & self.twin.keys())
-        telling = (r for r in agreeing if r.is_float and r.count > _FEW and not r.is_constant)
+        telling = (r for r in agreeing if r.is_float and r.count > FEW and not r.is_constant)
         return reach(telling, self.graph.get) - self.weighted
 
     def leading_to(self, row: Row, among: Iterable[Row]) -> list[Row]:
@@ -73,7 +75,7 @@ class Forward(Pass):
     # Signs that a row which does not agree is a fault, and no part of a harmless rewrite
 
     def is_off(self, row: Row) -> bool:
-        return not self.agrees(row) and row in self.weighted and row.count > _FEW
+        return not self.agrees(row) and row in self.weighted and row.count > FEW
 
     def is_altered(self, row: Row) -> bool:
         """Return whether the other run has a related tensor, with a gap well above rounding."""

@@ -10,6 +10,7 @@ from graphscope._values.cause import Cause, Twins, contrast
 from graphscope._values.forward import Forward
 from graphscope._values.forward_blame import cause_between
 from graphscope._values.gaps import UNRELATED, between, gaps, nearest
+from graphscope._values.metrics import changed_metrics
 from graphscope._values.run import Row, first, sums_of
 
 # A call with more inputs than this stacks them, and is no sum.
@@ -17,10 +18,15 @@ _INPUTS = 4
 
 
 class ForwardSearch:
-    """Each search returns the cause of the gap that it finds, or None."""
+    """Each search returns the cause of the gap that it finds, or None.
 
-    def __init__(self, a: Forward, b: Forward) -> None:
+    `end_alike` says that the models should return the same. They need not if one run has moved its
+    model's last call into its loss.
+    """
+
+    def __init__(self, a: Forward, b: Forward, *, end_alike: bool) -> None:
         self.sides = self.a, self.b = a, b
+        self._end_alike = end_alike
 
     @cached_property
     def losses_differ(self) -> bool:
@@ -45,24 +51,28 @@ class ForwardSearch:
     def at_results(self) -> Cause | None:
         """Find a difference in passes that were not trained on, such as validation."""
         theirs, ours = self._odd_results
-        if not self._is_inference:
-            return self._among(theirs, ours)
         if not (theirs and ours):
             return self._at_result_taken_further() or self._at_products()
-        sizes = [sorted(row.count for row in side) for side in (theirs, ours)]
-        if sizes[0] != sizes[1] and _elements(theirs) == _elements(ours):
-            return self._at_totals(theirs, ours)
+        if self._is_rebatched:
+            return self._at_totals(theirs, ours) if self._end_alike else None
         return self._among(theirs, ours)
 
     @property
     def is_blind(self) -> bool:
-        """Whether both runs only infer, and have results of which nothing can be compared."""
+        """Whether both runs have results of their own, which could not be compared."""
         theirs, ours = map(_elements, self._odd_results)
-        return self._is_inference and min(theirs, ours) > 0 and theirs != ours
+        is_comparable = theirs == ours and (self._end_alike or not self._is_rebatched)
+        return min(theirs, ours) > 0 and not is_comparable
 
     @property
-    def _is_inference(self) -> bool:
+    def is_inference(self) -> bool:
         return not any(side.part.start.run.trains for side in self.sides)
+
+    @property
+    def _is_rebatched(self) -> bool:
+        """Whether the unmatched results hold as many numbers, in batches of other sizes."""
+        theirs, ours = (sorted(row.count for row in side) for side in self._odd_results)
+        return theirs != ours and sum(theirs) == sum(ours)
 
     @cached_property
     def _odd_results(self) -> list[list[Row]]:
@@ -75,12 +85,11 @@ class ForwardSearch:
         return self._cause(theirs, ours) if sizes else None
 
     def _at_result_taken_further(self) -> Cause | None:
-        """Find a result to which one run applies further calls, so that the other's still agrees.
-
-        That is no sign in a run that trains, which may have moved those calls into its loss.
-        """
+        """Find a result to which one run applies further calls, so that the other's agrees."""
         theirs, ours = (side.part.results for side in self.sides)
-        for twin, row in zip(theirs, ours, strict=True) if len(theirs) == len(ours) else ():
+        if not self._end_alike or len(theirs) != len(ours):
+            return None
+        for twin, row in zip(theirs, ours, strict=True):
             if twin.count == row.count and not (self.a.agrees(twin) and self.b.agrees(row)):
                 return self._cause([twin], [row])
             if twin.shape == row.shape and not (twin in self.a.aligned and row in self.b.aligned):
@@ -90,6 +99,8 @@ class ForwardSearch:
         return None
 
     def _at_products(self) -> Cause | None:
+        if not self.is_inference:
+            return self._among(*changed_metrics(self.a, self.b))
         return self._among(*([r for r in s.part.products if not s.agrees(r)] for s in self.sides))
 
     def _at_totals(self, theirs: list[Row], ours: list[Row]) -> Cause | None:

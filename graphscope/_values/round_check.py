@@ -10,12 +10,12 @@ from graphscope._data.divergence import Kind
 from graphscope._data.reach import reach
 from graphscope._data.rounding import rounding_in, shared_epsilon
 from graphscope._data.words import listing, plural
-from graphscope._values.agreement import GROWTH
+from graphscope._values.agreement import CLOSE, GROWTH
 from graphscope._values.backward import Backward
 from graphscope._values.cause import Cause, Twins, spelled
-from graphscope._values.forward import Forward
+from graphscope._values.forward import FEW, Forward
 from graphscope._values.forward_search import ForwardSearch
-from graphscope._values.gaps import between
+from graphscope._values.gaps import between, nearest
 from graphscope._values.lineup import Rounds
 from graphscope._values.pairing import pair_weights
 from graphscope._values.run import HELD, Row, first, is_copy, outputs
@@ -38,6 +38,8 @@ class Earlier:
     weight_rounding: float = 0
     updates: int = 0
     """How many the second run had made by the end of the last round."""
+    end_alike: bool = True
+    """Whether the models have returned the same whenever both were trained."""
     carried: tuple[dict[Row, float], dict[Row, float]] = field(default_factory=lambda: ({}, {}))
     """For each run, the rounding in the rows that have agreed."""
     missing: dict[str, Cause] = field(default_factory=dict)
@@ -78,6 +80,7 @@ class RoundCheck:
         self._alone = [[weight for weight in side if weight not in compared] for side in weights]
 
         self._bridges = bridges
+        self._end_alike = earlier.end_alike and _end_alike(parts)
         a, b = Forward(parts.first), Forward(parts.second)
         self.forward = self._compared(a, b)
         first_pass, second_pass = Backward(a), Backward(b)
@@ -91,7 +94,7 @@ class RoundCheck:
             bridged = {ends[side]: between(*ends).aligned for ends in self._bridges}
             brought = self._brought(side) | bridged
             own.compare(other, brought, brought)
-        return ForwardSearch(a, b)
+        return ForwardSearch(a, b, end_alike=self._end_alike)
 
     def _brought(self, side: int) -> dict[Row, float]:
         """Return a run's rows that are known to agree before the pass, with their rounding."""
@@ -141,7 +144,7 @@ class RoundCheck:
         at_results, at_losses = search.at_results(), search.at_losses() if differs else None
         if (at_results or at_losses) and self._trains_and_evaluates_alike:
             a, b = self.parts
-            evaluations = self._compared(Forward(a, a.results), Forward(b, b.results))
+            evaluations = self._compared(*(Forward(p, p.results + p.products) for p in (a, b)))
             trainings = self._compared(Forward(a, a.losses), Forward(b, b.losses))
             at_results = evaluations.at_results() or at_results
             at_losses = at_losses and (trainings.at_losses() or at_losses)
@@ -224,6 +227,7 @@ class RoundCheck:
         earlier.gradient_rounding = training.largest_rounding
         earlier.weight_rounding = max(self._weight_rounding.values(), default=0)
         earlier.missing |= training.missing
+        earlier.end_alike = self._end_alike
         earlier.uncompared.update(weight.name for side in self.unpaired for weight in side)
 
     @cached_property
@@ -242,9 +246,18 @@ class RoundCheck:
                 )
             if part.of_role("loss") and not other.of_role("loss"):
                 yield f"Only {part.title} runs backward, so gradients were not compared."
+        if self.forward.is_blind and not self.forward.is_inference:
+            yield "Their evaluations were not compared, as the results have other sizes."
         if len(self.training.telling) < len(self.training.pairs) / 2:
             yield "Most gradients are no larger than their rounding, so they tell little."
         yield from [cause.explanation for cause in self.earlier.missing.values()][:1]
+
+
+def _end_alike(parts: Rounds) -> bool:
+    """Return whether all that either run's model returned for training, the other's did too."""
+    theirs, ours = ([row for row in part.trained_results if row.count > FEW] for part in parts)
+    near = [*nearest(theirs, ours).values(), *nearest(ours, theirs).values()]
+    return all(each.gap < CLOSE for each in near)
 
 
 def written(parts: Rounds, twin: Row, row: Row) -> Cause:

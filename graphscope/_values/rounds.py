@@ -75,28 +75,43 @@ class Round:
         return sorted(row for row in last.values() if row.is_float)
 
     @cached_property
+    def trained_results(self) -> list[Row]:
+        """What the model returned on the way to a loss."""
+        trained = reach(self.losses, follows=self._is_computed)
+        return [row for row in self.of_role("result") if trained.issuperset(row.inputs)]
+
+    @cached_property
+    def _returned(self) -> list[Row]:
+        return sorted({*self.of_role("result")}.difference(self.trained_results))
+
+    @cached_property
+    def _derived(self) -> set[Row]:
+        """The outputs that are computed from what a module returned without being trained on it."""
+        derived: set[Row] = set()
+        sources = {source for row in self._returned for source in row.inputs}
+        for row in self.of_role("output"):
+            if any(i in sources or i in derived for i in row.inputs):
+                derived.add(row)
+        return derived
+
+    @cached_property
+    def _scores(self) -> set[Row]:
+        """The single numbers that a module, such as a loss, makes of another's results."""
+        sources = {source for row in self._returned if row.count == 1 for source in row.inputs}
+        return sources & self._derived
+
+    @cached_property
     def results(self) -> list[Row]:
         """What the model returned without being trained on it."""
-        trained = reach(self.losses, follows=self._is_computed)
-        results = [row for row in self.of_role("result") if not trained.issuperset(row.inputs)]
-        if results or self.losses:
-            return results
+        if self._returned or self.losses:
+            return [row for row in self._returned if self._scores.isdisjoint(row.inputs)]
         return [row for row in self.of_role("output") if row.measured][-1:]
 
     @cached_property
     def products(self) -> list[Row]:
-        """The last tensors that a program which never trains makes of its model's results."""
-        if self.start.run.trains:
-            return []
-        derived = {source for row in self.of_role("result") for source in row.inputs}
-        last: set[Row] = set()
-        for row in self.of_role("output"):
-            if derived.intersection(row.inputs):
-                derived.add(row)
-                last.difference_update(row.inputs)
-                if row.module is None and row.measured:
-                    last.add(row)
-        return sorted(last)
+        """The last tensors that the program makes of its results: predictions, or metrics."""
+        last = self._derived.difference(*(row.inputs for row in self._derived))
+        return sorted({row for row in last if row.module is None and row.measured} | self._scores)
 
     @cached_property
     def graph(self) -> dict[Row, list[Row]]:

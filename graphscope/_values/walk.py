@@ -97,7 +97,7 @@ class Walk:
                 f"{cause.explanation} In the steps compared, that changes no more than rounding."
                 for cause in other_settings(self.check.pairs, self.lineup.pairs)
             )
-        if self.check and self.check.forward.is_blind:
+        if self.check and self.check.forward.is_blind and self.check.forward.is_inference:
             self.doubt = (
                 f"The results of {a.title} and {b.title} have other sizes, so they could not be "
                 "compared. Give both the same inputs, in batches of the same size."
