@@ -98,6 +98,8 @@ class Divergence(Result):
     """If one run starts from weights that the other reached by training, a sentence on that."""
     by_optimizer: bool = False
     """In the phase "update": whether an optimizer wrote the weights, and not other code."""
+    outside_training: bool = False
+    """Whether they part in a pass that no backward goes through, in runs that train."""
     gaps: tuple[Gap, ...] = ()
     steps: tuple[Step, ...] = ()
     """A step of each run, in which they part if they do. The HTML report shows their graphs."""

@@ -38,7 +38,7 @@ SAFE = {
     "Divergence": (
         "found update phase locations module size rounding before compared notes step node "
         "by_optimizer gaps steps harmless_edits unchecked_edits before_step before_node kind "
-        "others repeated_in changed_line"
+        "others repeated_in changed_line outside_training"
     ),
     "DroppedSteps": (
         "fingerprint count first last backward_seconds slowest_backward_seconds most_nodes "

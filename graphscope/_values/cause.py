@@ -35,6 +35,7 @@ class Cause:
     """The row whose module and step to name, if not `rows[0]`."""
     is_everywhere: bool = False
     """Whether it strikes all weights at once, so that no module is to blame."""
+    outside_training: bool = False
     ends: Twins | None = None
     """The tensors whose values, or whose gradients, are `size` apart."""
     difference: str = ""

@@ -68,6 +68,7 @@ def placed(cause: Cause, names: tuple[str, str]) -> Divergence:
         True,
         update=row.update,
         by_optimizer=cause.phase == "update" and row.role == "applied",
+        outside_training=cause.outside_training,
         phase=cause.phase,
         kind=cause.kind,
         locations=tuple(dict.fromkeys(filter(None, places)))[:_MOST_LINES],

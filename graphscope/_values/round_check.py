@@ -148,6 +148,9 @@ class RoundCheck:
             trainings = self._compared(Forward(a, a.losses), Forward(b, b.losses))
             at_results = evaluations.at_results() or at_results
             at_losses = at_losses and (trainings.at_losses() or at_losses)
+        if at_results and not search.is_inference:
+            is_trained = at_results.row in reach(self.parts.second.losses, search.b.graph.get)
+            at_results = replace(at_results, outside_training=not is_trained)
         if found := [*filter(None, [at_results, at_losses])]:
             return min(found, key=lambda cause: cause.row)
         # Later, rounding in the weights can do the same, so the gradients must differ too.

@@ -571,3 +571,14 @@ def test_training_is_not_held_against_the_other_runs_evaluation_of_the_batch(sid
     explanation = between(run).explanation
     assert f"{drops} applies `dropout(" in explanation
     assert "square" not in explanation
+
+
+def test_other_clipping_is_placed_between_backward_and_the_update():
+    def run(new):
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        model(torch.randn(6, 8)).sum().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1 if new else 1)
+        optimizer.step()
+
+    assert "The runs part between backward and update 1" in prose(between(run))

@@ -125,6 +125,7 @@ REWRITTEN = {
 def test_a_changed_metric_is_found_at_its_line(name):
     result = between(lambda new: fit(classifier(), CHANGED[name][new]))
     assert (result.found, result.update) == (True, 2)
+    assert result.phase == "start" or "in a pass without backward after 2" in prose(result)
     assert result.locations[0].line == CHANGED[name][1].__code__.co_firstlineno
 
 

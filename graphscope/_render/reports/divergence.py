@@ -90,6 +90,10 @@ def _place(result: Divergence) -> str:
 
 def _moment(result: Divergence) -> str:
     done = result.update or 0
+    if result.outside_training and result.phase == "forward":
+        return "in a pass without backward" + f" after {plural(done, 'update')}" * bool(done)
+    if result.kind == "gradient edit":
+        return f"between backward and update {done + 1:,}"
     if result.phase == "start":
         return f"after {plural(done, 'update')}" if done else "at the start"
     if result.kind == "left out":
