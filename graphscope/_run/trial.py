@@ -56,12 +56,29 @@ class Outcome:
     @property
     def may_need_whole_epochs(self) -> bool:
         """Whether the program failed in a way that shortening its epochs can have caused."""
-        was_shortened = any(each.facts.of(ShortenedEpochs) for each in self.recordings)
         is_certain = self.crash is not None and not self.crash.may_need_whole_epochs
-        return self.has_failed_itself and was_shortened and not is_certain
+        return self.has_failed_itself and bool(self._shortened) and not is_certain
+
+    @property
+    def _shortened(self) -> list[ShortenedEpochs]:
+        return [epochs for each in self.recordings for epochs in each.facts.of(ShortenedEpochs)]
+
+    @property
+    def _wanted_endless_loader(self) -> bool:
+        """Whether it failed by asking for more of a loader that never said it would end.
+
+        In a generator, Python turns StopIteration into a RuntimeError whose message names it.
+        """
+        said = self.crash.text if self.crash else self.failure or ""
+        return said.endswith("StopIteration") and any(not each.length for each in self._shortened)
 
     def got_past(self, failed: Outcome) -> bool:
-        """Return whether this start ran to its end, or beyond the epoch in which another failed."""
+        """Return whether this start ran to its end, or beyond the epoch in which another failed.
+
+        The epoch of an endless loader has no end to get past.
+        """
+        if failed._wanted_endless_loader:
+            return True
         failed_in = max(report.status.epochs for report in failed.reports)
         return all(r.status.epochs > failed_in for r in self.reports if r.was_stopped)
 
@@ -191,6 +208,8 @@ class _Trial:
         if now - self._told_at < max(_PROGRESS_SECONDS, _PROGRESS_SHARE * (now - self._began)):
             return
         self._told_at = now
+        if self.reports and not self._running:  # The program is ending.
+            return
         status = max(self._running.values(), key=lambda each: each.work, default=Status())
         parts = [status.phase, f"iteration {status.iterations:,}"]
         parts += [f"epoch {status.epochs:,}"] * bool(status.epochs)

@@ -175,6 +175,53 @@ assert len([step(x) for x in loader]) == len(loader)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dataset", "batches", "expected"),
+    [
+        ("Endless()", "iter(loader)", 0),
+        ("Endless()", "(next(each) for each in itertools.repeat(iter(loader)))", 0),
+        ("torch.ones(1).expand(10**7, 1)", "iter(loader)", 2),
+    ],
+)
+def test_only_a_loader_without_a_length_may_be_taken_for_endless(
+    tmp_path, checked, dataset, batches, expected
+):
+    loop = f"""\
+import itertools
+class Endless(torch.utils.data.IterableDataset):
+    def __iter__(self): return itertools.repeat(torch.ones(1))
+loader = DataLoader({dataset})
+batches = {batches}
+while True: step(next(batches))
+"""
+    (tmp_path / "train.py").write_text(MODEL + COUNTED_TIME + loop)
+    code, result = checked("--seconds", "3", "train.py")
+    assert (code, result["seen"]["shortened"]) == (expected, [])
+
+
+@pytest.mark.slow
+def test_a_crash_is_not_followed_by_a_list_of_unchecked_kinds(tmp_path, command):
+    (tmp_path / "train.py").write_text(MODEL + "model(torch.ones(1)).sum()[0]\n")
+    code, out, _ = command("check", "train.py")
+    assert (code, "Not checked" in out) == (2, False)
+
+
+@pytest.mark.slow
+def test_a_program_that_is_ending_is_not_said_to_be_starting(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("graphscope._run.trial._PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("graphscope._run.trial._PROGRESS_SHARE", 0)
+    loop = """\
+import atexit, time
+for _ in range(5): step()
+atexit.register(lambda: (os.write(2, b"ending\\n"), time.sleep(1)))
+"""
+    (tmp_path / "train.py").write_text(MODEL + loop)
+    code, _, err = command("check", "train.py")
+    before, after = err.split("ending\n")
+    assert (code, "start-up" in before, "start-up" in after) == (0, True, False)
+
+
+@pytest.mark.slow
 def test_a_crash_that_shortening_caused_is_not_held_against_the_program(tmp_path, checked):
     loop = """\
 class Overstated(DataLoader):

@@ -29,7 +29,8 @@ def _(check: Check) -> Iterator[Block]:
     yield from map(Paragraph, check.notes)
     yield from check.findings
     yield from map(Note, map(_shortened, check.seen.shortened))
-    for reason in dict.fromkeys(check.unchecked.values()):
+    # The verdict on an incomplete check already says that its silence proves nothing.
+    for reason in () if check.incomplete else dict.fromkeys(check.unchecked.values()):
         kinds = [kind for kind, why in check.unchecked.items() if why == reason]
         yield Note(f"Not checked, because {reason}: {', '.join(kinds)}.")
     if check.steps:
