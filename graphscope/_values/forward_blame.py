@@ -180,7 +180,9 @@ class _Stretch:
             twin.last_write for twin, odd in self._odd_inputs if twin and row == odd.last_write
         )
         alike = (r for r in self.theirs if (r.op, r.count) == (row.op, row.count))
-        return first(writes) or first(alike) or (self.theirs[0] if self.is_same_call else self.twin)
+        # A twin whose call we make too, further on, does the job of that call.
+        is_taken = self.is_same_call or any(r.op == self.twin.op for r in self.ours if r > row)
+        return first(writes) or first(alike) or (self.theirs[0] if is_taken else self.twin)
 
     @property
     def _is_precision(self) -> bool:

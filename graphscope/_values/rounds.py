@@ -7,9 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from graphscope._data.ops import having
 from graphscope._data.reach import reach
 from graphscope._data.values import SUM, TOTALS, Role, scalar_totals
 from graphscope._values.run import HELD, NO_ROW, Row, Run, first, sums_of, users_in
+
+_SAMPLING = {name.lower() for name in having("random")}
 
 
 def rounds_of(run: Run) -> list["Round"]:
@@ -109,8 +112,13 @@ class Round:
 
     @cached_property
     def products(self) -> list[Row]:
-        """The last tensors that the program makes of its results: predictions, or metrics."""
+        """The last tensors that the program makes of its results: predictions, or metrics.
+
+        What it samples from counts too, since other odds often give the same sample.
+        """
         last = self._derived.difference(*(row.inputs for row in self._derived))
+        draws = (row for row in self._derived if row.op in _SAMPLING)
+        last |= self._derived.intersection(odds for row in draws for odds in row.inputs)
         return sorted({row for row in last if row.module is None and row.measured} | self._scores)
 
     @cached_property

@@ -152,3 +152,29 @@ def test_a_result_that_a_collective_may_still_be_writing_is_not_read(job):
     values = recording.steps[0].values
     assert "tanh" in values.op.tolist()
     assert "result" not in values.role.tolist()
+
+
+@pytest.mark.parametrize("temperature", [1.0, 1.01])
+def test_other_odds_differ_even_if_the_same_samples_are_drawn(temperature):
+    def run(new):
+        (logits,) = infer(network()[:2])
+        odds = (logits / temperature).log_softmax(-1).exp() if new else logits.softmax(-1)
+        samples.append(torch.multinomial(odds, 1).tolist())
+
+    samples = []
+    assert between(run).found is (temperature != 1)
+    assert samples[0] == samples[1]
+
+
+def test_the_line_before_is_that_of_the_call_which_was_replaced():
+    def run(new):
+        (scores,) = infer(nn.Sequential(network()[:2], nn.Sigmoid()))
+        if new:  # noqa: SIM108
+            classes = (scores > 0.55).float()
+        else:
+            classes = scores.round()
+        classes.eq(torch.ones(6, 8)).sum()
+
+    result = between(run)
+    assert result.locations[0].source == "classes = (scores > 0.55).float()"
+    assert result.before.source == "classes = scores.round()"
