@@ -42,6 +42,12 @@ def functions_having(*properties: str) -> frozenset[Function]:
 
 
 ZEROING = functions("zero_", "_foreach_zero_")
+IN_PLACE = functions(
+    "__setitem__",
+    *(name for name in _SPELLINGS if name.endswith("_") and not name.endswith("__")),
+    *(name for name in _SPELLINGS if name[:3] == "__i" and f"__r{name[3:]}" in _SPELLINGS),
+)
+"""What writes its first input, by torch's conventions: `x[0] = y`, `x.add_(y)` and `x += y`."""
 
 
 def call_name(function: Function) -> str:

@@ -54,10 +54,14 @@ class Forward(Pass):
 
     @cached_property
     def _harmless_inputs(self) -> set[Row]:
-        """The rows without a weight behind them that went into a telling tensor which agrees."""
+        """The rows without a weight behind them that went into a telling tensor which agrees.
+
+        The way must not lead through a choice, such as a sampled token, which hides any gap.
+        """
         agreeing = outputs(self.weighted & self.twin.keys())
         telling = (r for r in agreeing if r.is_float and r.count > FEW and not r.is_constant)
-        return reach(telling, self.graph.get) - self.weighted
+        sources = reach(telling, self.graph.get, lambda _, i: i.is_float or i not in self.weighted)
+        return sources - self.weighted
 
     def leading_to(self, row: Row, among: Iterable[Row]) -> list[Row]:
         allowed = set(among)

@@ -212,6 +212,8 @@ class _Stretch:
             return f"{both}, but on another tensor, or on the same numbers in another order."
         if twin.is_joined or row.is_joined:
             return f"{both}, but its results for the parts of the batch do not add up to the whole."
+        if not all(map(self.b.agrees, self.b.graph[row])):
+            return f"{both}, and one of its inputs has no equal in {twin.title}."
         return (
             f"{both} on the same inputs, and the cause was not seen. It could be a setting, a "
             "cache such as autocast's, or another kernel."

@@ -1,6 +1,7 @@
 """Results that no loss depends on, and tensors that are filled in pieces."""
 
 import ctypes
+import operator
 
 import pytest
 import torch
@@ -178,3 +179,48 @@ def test_the_line_before_is_that_of_the_call_which_was_replaced():
     result = between(run)
     assert result.locations[0].source == "classes = (scores > 0.55).float()"
     assert result.before.source == "classes = scores.round()"
+
+
+WRITES = {
+    "method": lambda x: x.mul_(2),
+    "operator": lambda x: operator.imul(x, 2),
+    "power": lambda x: operator.ipow(x, 2),
+    "floor": lambda x: operator.ifloordiv(x, 0.1),
+    "item": lambda x: operator.setitem(x, x < 0, 1),
+    "view": lambda x: x[1].add_(1),
+    "flag": lambda x: nn.ReLU(inplace=True)(x),
+    "out": lambda x: torch.add(x, 1, out=x),
+    "outs": lambda x: torch.sort(x + 1, out=(x, torch.zeros(6, 8).long())),
+    "filling": lambda x: nn.init.constant_(x, 1),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_is_logged_in_inference_mode_as_it_is_without_gradients(name):
+    def recorded(mode, write):
+        model = nn.Sequential(network()[:2], Apply(lambda x: (write(x), x)[1]))
+        with gs.record(values=True) as recording, mode():
+            model(torch.randn(6, 8))
+        return recording
+
+    plain = recorded(torch.inference_mode, id)
+    written, oracle = (recorded(m, WRITES[name]) for m in (torch.inference_mode, torch.no_grad))
+    assert written.steps[0].values.op.tolist() == oracle.steps[0].values.op.tolist()
+    assert gs.divergence(written, oracle).found is False
+    assert gs.divergence(written, plain).found
+
+
+def test_a_table_is_not_cleared_by_samples_that_came_out_the_same():
+    def run(new):
+        torch.manual_seed(0)
+        embedding, head = nn.Embedding(8, 8), nn.Linear(8, 8)
+        table = torch.linspace(1, 1.1 if new else 1.2, 8)
+        model = nn.Sequential(embedding, Apply(lambda x: x * table), head)
+        token = torch.zeros(1).long()
+        with torch.no_grad():
+            for _ in range(2):
+                token = model(token).argmax(-1)
+
+    result = between(run)
+    assert "same inputs" not in result.explanation
+    assert result.locations[0].source.startswith("table = ")

@@ -24,6 +24,7 @@ from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import Sums, free_tables, holds_same_elements, sums_of
 from graphscope._capture.tensors import ByStorage, ByTensor, Records
 from graphscope._capture.torch_functions import (
+    IN_PLACE,
     call_name,
     functions,
     functions_having,
@@ -248,7 +249,7 @@ class ForwardValues(Probe):
                 outputs = [t for t in outputs if not self._add_region_output(t, None)]
                 entry.inputs += self._latest_region.inputs
             first = self.log.end
-            written = _by_id(changed(call))
+            written = _by_id([*changed(call), *_unversioned_writes(call)])
             for key, tensor in (written | _by_id(outputs)).items():
                 if key in written:
                     self._add_write(replace(entry), tensor, call)
@@ -490,6 +491,15 @@ def _is_tf32(entry: Entry, tensor: Tensor) -> bool:
         and _PRODUCT.search(entry.op or "") is not None
         and torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
+
+
+def _unversioned_writes(call: Call) -> list[Tensor]:
+    """List the inference tensors that a call writes. They have no version that would show it."""
+    if call.region or not torch.is_inference_mode_enabled():
+        return []
+    is_in_place = call.function in IN_PLACE or call.kwargs.get("inplace") is True
+    targets = call.inputs[:1] if is_in_place else tensors_in(call.kwargs.get("out"))
+    return [tensor for tensor in targets if tensor.is_inference()]
 
 
 def _version(tensor: Tensor) -> int:
