@@ -13,7 +13,7 @@ from typing import NamedTuple
 _BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # Almost every line mentions these, and they would link each to all others.
-_UNTELLING = {"self", "cls", "None", *vars(builtins)}
+_UNTELLING = {"self", "cls", "_", "None", *vars(builtins)}
 _ARGUMENTS = -1
 
 
@@ -95,7 +95,7 @@ def _scope_of(
 ) -> _Scope:
     if isinstance(node, ast.ClassDef):
         return _Scope()
-    variables, shared = set(), {"self", "cls"}
+    variables, shared = set(), {"self", "cls", "_"}
     for inner in ast.walk(node):
         match inner:
             case ast.Name(id=text, ctx=ast.Store()) | ast.arg(arg=text):

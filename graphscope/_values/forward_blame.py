@@ -114,7 +114,7 @@ class _Stretch:
         own = [r for r in outputs(self.ours) if r.call not in calls]
         constants = self._with_constant(own)
         if self.is_same_call:
-            sources = sources or self._idle_inputs[::-1]
+            sources = sources or _idle_inputs(self.b, row)[::-1]
             # A tensor that the first run has too, as it is, was made rightly and is used wrongly.
             made_wrongly = [r for r in inputs[:1] if r not in self.b.aligned]
             return [*constants, *sources[:1], *made_wrongly, row, *inputs, *sources, *own]
@@ -147,17 +147,6 @@ class _Stretch:
                 found.append(Twins(_first_rearranged(a, others[0]) if in_step else NO_ROW, start))
                 found += [Twins(NO_ROW, row)] * (start != row)
         return found
-
-    @cached_property
-    def _idle_inputs(self) -> list[Row]:
-        """Masks or indices that the first run lacks, and with which a call changes nothing.
-
-        The result of such a call agrees, but only with the first run's copy of its input.
-        """
-        b = self.b
-        idle = (row for row in b.graph[self.row] if b.agrees(row) and row.changes_nothing)
-        masks = (i for row in idle for i in b.graph[row] if i not in b.weighted)
-        return sorted(outputs(b.differing(masks)))
 
     def _origin(self, twin: Row, row: Row) -> Cause | None:
         """Return the cause, if it is other weights, other random numbers or other data."""
@@ -201,10 +190,7 @@ class _Stretch:
             )
         if not self.is_same_call:
             return contrast(twin, row)
-        idle = {*self._idle_inputs}
-        idle.update([i for i in self.b.graph[row] if idle & {*self.b.graph[i]}])
-        earlier = self.a.leading_to(twin, self.theirs)[:-1]
-        if words := _calls(earlier, sorted({*self.sources, *idle})):
+        if words := _calls(_earlier(self.a, twin, self.theirs), _earlier(self.b, row, self.ours)):
             return f"Before {spelled(row)}, {words}."
         if self.sources or self.theirs[0] != twin:
             return f"{both}, but on other inputs."
@@ -230,6 +216,23 @@ class _Stretch:
             f" Nothing inside `{whole[0].op}` can be compared, so any line from {places[0]} to "
             f"{places[-1]} may be to blame."
         )
+
+
+def _idle_inputs(side: Forward, row: Row) -> list[Row]:
+    """List masks or indices that the other run lacks, with which a call just before did nothing.
+
+    The result of such a call agrees, but only with the other run's copy of its input.
+    """
+    idle = (call for call in side.graph[row] if side.agrees(call) and call.changes_nothing)
+    masks = (i for call in idle for i in side.graph[call] if i not in side.weighted)
+    return sorted(outputs(side.differing(masks)))
+
+
+def _earlier(side: Forward, row: Row, stretch: list[Row]) -> list[Row]:
+    """List the rows of a stretch that lead to a row, and the calls before it that did nothing."""
+    masks = {*_idle_inputs(side, row)}
+    idle = (call for call in side.graph[row] if not masks.isdisjoint(side.graph[call]))
+    return sorted({*side.leading_to(row, stretch)[:-1], *masks, *idle})
 
 
 def _calls(*sides: Iterable[Row]) -> str:

@@ -146,3 +146,9 @@ def test_layout_and_comments_are_no_change_but_nesting_is():
 def test_a_local_variable_is_told_from_its_namesake():
     _, inside, outside = statements_of("a.py", "def f():\n  scale = 1\nscale = 2")
     assert (inside.sets, outside.sets) == ({Name("scale", 1)}, {Name("scale")})
+
+
+@pytest.mark.parametrize("source", ["top, _ = x.topk(2)", "def f(x):\n    top, _ = x.topk(2)"])
+def test_a_discarded_value_links_no_statements(source):
+    sets = {name.text for name in statements_of("f.py", source)[-1].sets}
+    assert sets == {"top", "topk"}

@@ -224,3 +224,34 @@ def test_a_table_is_not_cleared_by_samples_that_came_out_the_same():
     result = between(run)
     assert "same inputs" not in result.explanation
     assert result.locations[0].source.startswith("table = ")
+
+
+@pytest.mark.parametrize(
+    ("then", "words"),
+    [
+        (torch.exp, "one of its inputs has no equal in old"),
+        (lambda x: x, "old applies `linspace(2, 3, 8)` and `minimum`, and new applies"),
+    ],
+)
+def test_an_input_that_was_harmless_in_one_call_is_not_called_the_same_in_the_next(then, words):
+    def run(new):
+        limit = torch.linspace(2, 4 if new else 3, 8)
+        infer(nn.Sequential(network()[:2], Apply(lambda x: then(x.minimum(limit)) * limit)))
+
+    assert words in between(run).explanation
+
+
+@pytest.mark.parametrize(("rows", "is_read"), [(1, False), (6, True)])
+@pytest.mark.parametrize("value", [lambda row: 1.0, lambda row: row.sum(), lambda row: row])
+def test_a_result_counts_as_filled_by_the_places_written_and_not_by_the_values_given(
+    rows, is_read, value
+):
+    def filled(x):
+        out = torch.empty(6, 8)
+        for place in range(rows):
+            out[place] = value(x[place])
+        return out
+
+    with gs.record(values=True) as recording:
+        infer(nn.Sequential(nn.Tanh(), Apply(filled)))
+    assert ("result" in recording.steps[0].values.role.tolist()) == is_read

@@ -302,8 +302,7 @@ class ForwardValues(Probe):
     def _add_write(self, entry: Entry, tensor: Tensor, call: Call) -> None:
         entry.name = self.name(tensor)
         if missing := self._unfilled.get(tensor):
-            piece = call.inputs[-1] if call.function in _SET_ITEM else tensor
-            self._unfilled[tensor] = max(missing - piece.numel(), 0)
+            self._unfilled[tensor] = max(missing - _places_written(call, tensor), 0)
         # A loop that fills a tensor piece by piece must not pay for all of it each time.
         if call.function in _SET_ITEM:
             number = self._remember_unmeasured(entry, tensor)
@@ -491,6 +490,15 @@ def _is_tf32(entry: Entry, tensor: Tensor) -> bool:
         and _PRODUCT.search(entry.op or "") is not None
         and torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
+
+
+def _places_written(call: Call, tensor: Tensor) -> int:
+    """Count the elements that a call writes, or those that it is given if tensors index them."""
+    if call.function not in _SET_ITEM:
+        return tensor.numel()
+    if call.function is Tensor.__setitem__ and not tensors_in(call.args[1]):
+        return tensor.detach()[call.args[1]].numel()
+    return call.inputs[-1].numel()
 
 
 def _unversioned_writes(call: Call) -> list[Tensor]:
