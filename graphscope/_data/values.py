@@ -13,7 +13,7 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 Role = Literal[
-    "data", "weight", "buffer", "output", "result", "state", "loss",
+    "data", "weight", "buffer", "output", "result", "read", "state", "loss",
     "gradient", "leftover", "accumulated", "applied", "change", "descent", "updated", "optimizer",
     "root", "returned", "skipped",
 ]  # fmt: skip
@@ -21,6 +21,7 @@ Role = Literal[
 data, weight, buffer   a call read it, and it was not made by a call of this step
 output                 a call returned it, or wrote to it
 result                 an outermost module, or `autograd.grad`, returned it
+read                   its numbers left torch, as by `item()` or `print`
 state                  a buffer, after its module ran
 loss                   backward started from it
 gradient               what one pass found for the entry `of`

@@ -127,7 +127,7 @@ class Pass(ABC):
             is_alike = twin.count == row.count and other.rule(twin) == rule
             if is_alike and self._has_same_inputs(row, twin):
                 gap = between(row, twin).aligned
-                if gap <= self._most_enlarged(row, carried):
+                if not gap or gap <= self._most_enlarged(row, carried):
                     self._accept(row, twin, max(gap, carried))
                     return True
         return False

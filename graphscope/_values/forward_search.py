@@ -53,7 +53,7 @@ class ForwardSearch:
         theirs, ours = self._odd_results
         if not (theirs and ours):
             return self._at_result_taken_further() or self._at_products()
-        if self._is_rebatched:
+        if _are_rebatched(theirs, ours):
             return self._at_totals(theirs, ours) if self._end_alike else None
         return self._among(theirs, ours)
 
@@ -61,22 +61,20 @@ class ForwardSearch:
     def is_blind(self) -> bool:
         """Whether both runs have results of their own, which could not be compared."""
         theirs, ours = map(_elements, self._odd_results)
-        is_comparable = theirs == ours and (self._end_alike or not self._is_rebatched)
+        is_comparable = theirs == ours and (
+            self._end_alike or not _are_rebatched(*self._odd_results)
+        )
         return min(theirs, ours) > 0 and not is_comparable
 
     @property
     def is_inference(self) -> bool:
         return not any(side.part.start.run.trains for side in self.sides)
 
-    @property
-    def _is_rebatched(self) -> bool:
-        """Whether the unmatched results hold as many numbers, in batches of other sizes."""
-        theirs, ours = (sorted(row.count for row in side) for side in self._odd_results)
-        return theirs != ours and sum(theirs) == sum(ours)
-
     @cached_property
     def _odd_results(self) -> list[list[Row]]:
-        return [[row for row in side.part.results if not side.agrees(row)] for side in self.sides]
+        return [
+            [row for row in side.part.ends.results if not side.agrees(row)] for side in self.sides
+        ]
 
     def _among(self, *ends: Sequence[Row]) -> Cause | None:
         """Find the cause behind each run's unmatched tensors, going by sizes that both have."""
@@ -86,7 +84,7 @@ class ForwardSearch:
 
     def _at_result_taken_further(self) -> Cause | None:
         """Find a result to which one run applies further calls, so that the other's agrees."""
-        theirs, ours = (side.part.results for side in self.sides)
+        theirs, ours = (side.part.ends.results for side in self.sides)
         if not self._end_alike or len(theirs) != len(ours):
             return None
         for twin, row in zip(theirs, ours, strict=True):
@@ -101,7 +99,12 @@ class ForwardSearch:
     def _at_products(self) -> Cause | None:
         if not self.is_inference:
             return self._among(*changed_metrics(self.a, self.b))
-        return self._among(*([r for r in s.part.products if not s.agrees(r)] for s in self.sides))
+        theirs, ours = map(_odd_products, self.sides)
+        if _are_rebatched(theirs, ours):
+            return self._at_totals(theirs, ours)
+        # What one run alone makes is further logging, and what neither reads may be waste.
+        reads = [[row for row in side if row.role == "read"] for side in (theirs, ours)]
+        return self._among(theirs, ours) or (self._cause(*reads) if all(reads) else None)
 
     def _at_totals(self, theirs: list[Row], ours: list[Row]) -> Cause | None:
         """Compare results that come in batches of other sizes by their sums over all batches."""
@@ -206,6 +209,20 @@ class ForwardSearch:
         if not (ours or theirs):
             return None
         return cause_between(self.a, theirs or first_ends, self.b, ours or second_ends)
+
+
+def _odd_products(side: Forward) -> list[Row]:
+    """List the products that the other run lacks. What one takes out of torch, the other must."""
+    own, other = (each.part.ends.products for each in (side, side.other))
+    near = nearest(*([row for row in rows if row.role == "read"] for rows in (own, other)))
+    unread = {r for r, n in near.items() if min(n.gap, n.loose_gap) > GROWTH * side.allowed(r)}
+    return [row for row in own if row in unread or not side.agrees(row)]
+
+
+def _are_rebatched(*sides: Sequence[Row]) -> bool:
+    """Return whether two runs' rows hold as many numbers, in batches of other sizes."""
+    theirs, ours = (sorted(row.count for row in side) for side in sides)
+    return theirs != ours and sum(theirs) == sum(ours)
 
 
 def _elements(rows: Sequence[Row]) -> int:

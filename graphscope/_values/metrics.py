@@ -17,7 +17,7 @@ from graphscope._values.run import Row, sums_of
 def changed_metrics(a: Forward, b: Forward) -> list[list[Row]]:
     """Return each run's rows, on the way to a metric, that the other run cannot explain."""
     theirs, ours = (
-        side.differing(row for row in side.part.products if not _is_spare(side, row))
+        side.differing(row for row in side.part.ends.products if not _is_spare(side, row))
         for side in (a, b)
     )
     starts = _starts(a, theirs), _starts(b, ours)

@@ -144,7 +144,9 @@ class RoundCheck:
         at_results, at_losses = search.at_results(), search.at_losses() if differs else None
         if (at_results or at_losses) and self._trains_and_evaluates_alike:
             a, b = self.parts
-            evaluations = self._compared(*(Forward(p, p.results + p.products) for p in (a, b)))
+            evaluations = self._compared(
+                *(Forward(p, p.ends.results + p.ends.products) for p in (a, b))
+            )
             trainings = self._compared(Forward(a, a.losses), Forward(b, b.losses))
             at_results = evaluations.at_results() or at_results
             at_losses = at_losses and (trainings.at_losses() or at_losses)
@@ -165,7 +167,7 @@ class RoundCheck:
         of the other's evaluation, which would hide the call at which they part.
         """
         theirs, ours = (len(part.of_role("accumulated")) for part in self.parts)
-        return theirs == ours and all(part.losses and part.results for part in self.parts)
+        return theirs == ours and all(part.losses and part.ends.results for part in self.parts)
 
     def _in_backward(self) -> Cause | None:
         training = self.training
@@ -222,7 +224,7 @@ class RoundCheck:
         gaps = [median([pair.gap(training.final_role) for pair in training.telling] or [0])]
         for carried, side in zip(earlier.carried, self.forward.sides, strict=True):
             carried |= {row: side.rounding[row] for row in side.twin}
-            gaps += (side.rounding[row] for row in side.part.results if side.agrees(row))
+            gaps += (side.rounding[row] for row in side.part.ends.results if side.agrees(row))
         for pair in self.pairs:
             earlier.vouch_for(pair.rows(0, "weight"), pair.rows(1, "weight"))
             earlier.vouch_for(pair.rows(0, "updated"), pair.rows(1, "updated"))
@@ -258,7 +260,7 @@ class RoundCheck:
 
 def _end_alike(parts: Rounds) -> bool:
     """Return whether all that either run's model returned for training, the other's did too."""
-    theirs, ours = ([row for row in part.trained_results if row.count > FEW] for part in parts)
+    theirs, ours = ([row for row in part.ends.trained_results if row.count > FEW] for part in parts)
     near = [*nearest(theirs, ours).values(), *nearest(ours, theirs).values()]
     return all(each.gap < CLOSE for each in near)
 

@@ -7,12 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphscope._data.ops import having
 from graphscope._data.reach import reach
 from graphscope._data.values import SUM, TOTALS, Role, scalar_totals
+from graphscope._values.ends import Ends
 from graphscope._values.run import HELD, NO_ROW, Row, Run, first, sums_of, users_in
-
-_SAMPLING = {name.lower() for name in having("random")}
 
 
 def rounds_of(run: Run) -> list["Round"]:
@@ -78,53 +76,14 @@ class Round:
         return sorted(row for row in last.values() if row.is_float)
 
     @cached_property
-    def trained_results(self) -> list[Row]:
-        """What the model returned on the way to a loss."""
-        trained = reach(self.losses, follows=self._is_computed)
-        return [row for row in self.of_role("result") if trained.issuperset(row.inputs)]
-
-    @cached_property
-    def _returned(self) -> list[Row]:
-        return sorted({*self.of_role("result")}.difference(self.trained_results))
-
-    @cached_property
-    def _derived(self) -> set[Row]:
-        """The outputs that are computed from what a module returned without being trained on it."""
-        derived: set[Row] = set()
-        sources = {source for row in self._returned for source in row.inputs}
-        for row in self.of_role("output"):
-            if any(i in sources or i in derived for i in row.inputs):
-                derived.add(row)
-        return derived
-
-    @cached_property
-    def _scores(self) -> set[Row]:
-        """The single numbers that a module, such as a loss, makes of another's results."""
-        sources = {source for row in self._returned if row.count == 1 for source in row.inputs}
-        return sources & self._derived
-
-    @cached_property
-    def results(self) -> list[Row]:
-        """What the model returned without being trained on it."""
-        if self._returned or self.losses:
-            return [row for row in self._returned if self._scores.isdisjoint(row.inputs)]
-        return [row for row in self.of_role("output") if row.measured][-1:]
-
-    @cached_property
-    def products(self) -> list[Row]:
-        """The last tensors that the program makes of its results: predictions, or metrics.
-
-        What it samples from counts too, since other odds often give the same sample.
-        """
-        last = self._derived.difference(*(row.inputs for row in self._derived))
-        draws = (row for row in self._derived if row.op in _SAMPLING)
-        last |= self._derived.intersection(odds for row in draws for odds in row.inputs)
-        return sorted({row for row in last if row.module is None and row.measured} | self._scores)
+    def ends(self) -> Ends:
+        rows = [row for row in self.rows if row not in self._stands_for]
+        return Ends(rows, reach(self.losses, follows=self._is_computed))
 
     @cached_property
     def graph(self) -> dict[Row, list[Row]]:
         """The inputs of each row that led to a loss, a result, a product or a buffer, in order."""
-        ends = [*self.losses, *self.results, *self.products, *self.states]
+        ends = [*self.losses, *self.ends.results, *self.ends.products, *self.states]
         rows = reach(ends, follows=self._is_computed)
         return {row: row.inputs if self._is_computed(row) else [] for row in sorted(rows)}
 
@@ -180,7 +139,7 @@ class Round:
                 continue
             sums[TOTALS:] = np.nan
             head.sums[:], head.count = sums, size
-        for row in self.of_role("output", "result", "loss", "state"):
+        for row in self.of_role("output", "result", "read", "loss", "state"):
             row.inputs = [i for i in map(self.standing_for, row.inputs) if i < row]
         self.losses = self.of_role("loss")
 

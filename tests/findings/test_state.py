@@ -1,6 +1,8 @@
 """Checkpoints that are thrown away or restored in part, and settings that do not act."""
 
 import copy
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -112,10 +114,10 @@ def test_keys_that_fit_nothing(prefix):
     assert [kind for kind, *_ in told(program)] == ["lost_state"] * bool(prefix)
 
 
-def resumed(dropped, schedule, scale=1):
+def resumed(dropped, schedule, scale=1, fused=False):
     saved = {}
     for _ in range(2):
-        run = Learner()
+        run = Learner(kind=partial(torch.optim.Adam, fused=fused))
         scaler = torch.amp.GradScaler("cpu")
         scheduler = schedule(run.optimizer)
         parts = {"model": run.model, "optimizer": run.optimizer}
@@ -137,6 +139,10 @@ def decaying(optimizer):
     return lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step)
 
 
+def unscheduled(optimizer):
+    return Mock(state_dict=dict)
+
+
 def stepwise(optimizer):
     return lr_scheduler.StepLR(optimizer, 100)
 
@@ -150,11 +156,12 @@ def stepwise(optimizer):
         ("scheduler", decaying, 0.01, "warning", "LambdaLR"),
         ("scheduler", stepwise, 0.01, "note", "StepLR"),
         ("optimizer", stepwise, 0.01, "note", "self.optimizer ="),
+        ("optimizer", unscheduled, 0.01, "note", "self.optimizer ="),
     ],
 )
-@pytest.mark.parametrize("trial", [False, True])
-def test_a_resume_that_drops_one_part(dropped, schedule, scale, severity, line, trial):
-    found = told(resumed, dropped, schedule, scale, trial=trial, gradients=False)
+@pytest.mark.parametrize(("trial", "fused"), [(False, False), (True, False), (True, True)])
+def test_a_resume_that_drops_one_part(dropped, schedule, scale, severity, line, trial, fused):
+    found = told(resumed, dropped, schedule, scale, fused, trial=trial, gradients=False)
     found = [(level, line in source) for kind, level, source in found if kind == "lost_state"]
     assert found == [(severity, True)] * bool(severity)
 

@@ -1,5 +1,6 @@
 """Follows each optimizer over the whole run, with its weights, rates, scheduler and scaler."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -12,6 +13,7 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from graphscope._capture.devices import Marks, Readout, is_capturing
 from graphscope._capture.events import Backward, Context, Probe
 from graphscope._capture.provenance.optimizers import groups_of, held_by
 from graphscope._capture.provenance.parameters import KNOWN
@@ -34,6 +36,11 @@ _MOST_OPTIMIZERS = 256
 # A rate is noted again once it has moved by this factor. A schedule then takes a few dozen entries.
 _MARKED_CHANGE = 1.5
 _FIRST_RATES, _LAST_RATES = 8, 56
+# So many skips take a scaler from its usual first scale down to 1.
+_MOST_SKIPS = 16
+
+_Call = tuple[OptimizerHistory, int]
+"""An optimizer, and how often it had been called before."""
 
 
 class Optimizers(Probe):
@@ -57,6 +64,7 @@ class Optimizers(Probe):
         self._alive: WeakKeyDictionary[Optimizer, OptimizerHistory] = WeakKeyDictionary()
         self._scalers: WeakKeyDictionary[GradScaler, Scaler] = WeakKeyDictionary()
         self._called: object = None
+        self._overflows: deque[tuple[Readout[_Call], Marks]] = deque()
         self._left: ByTensor[tuple[int, list[int]]] = context.tensors.column(ByTensor())
         """For an optimizer's first weight: its number, and the version in which it left that."""
 
@@ -88,10 +96,23 @@ class Optimizers(Probe):
         self._scalers[scaler] = Scaler(self.context.lines.here())
 
     def scaler_stepped(self, scaler: GradScaler, optimizer: Optimizer) -> None:
-        if not (history := self.history(optimizer)).updates:
-            history.scaler = history.scaler or self._scalers.get(scaler)
-            if history.scaler is not None:
-                history.scaler.first_skips += 1
+        history = self.history(optimizer)
+        history.scaler = history.scaler or self._scalers.get(scaler)
+        if history.scaler and not history.updates:
+            history.scaler.first_skips += 1
+        while self._overflows and self._overflows[0][1].reached:
+            for [(owner, earlier_calls)], overflowed in self._overflows.popleft()[0].read():
+                if overflowed.any() and owner.scaler and owner.scaler.first_skips == earlier_calls:
+                    owner.scaler.first_skips += 1
+
+    def _ask_about_overflow(self, optimizer: Optimizer, history: OptimizerHistory) -> None:
+        """Start copying the flag by which a fused optimizer skips an update on the device."""
+        flag = vars(optimizer).get("found_inf")
+        if isinstance(flag, Tensor) and history.updates < _MOST_SKIPS and not is_capturing():
+            readout, marks = Readout[_Call](), Marks()
+            readout.add((history, history.updates), flag)
+            readout.send(marks)
+            self._overflows.append((readout, marks))
 
     def optimizer_called(self, optimizer: Optimizer) -> None:
         history = self.history(optimizer)
@@ -103,6 +124,8 @@ class Optimizers(Probe):
             if (rate := rate_of(group)) is not None and _has_changed(noted.rates, rate):
                 kept = noted.rates[:_FIRST_RATES] + noted.rates[_FIRST_RATES:][-_LAST_RATES:]
                 noted.rates = (*kept, Rate(history.updates, rate))
+        if history.loaded_at:
+            self._ask_about_overflow(optimizer, history)
         history.updates += 1
         self._called, history.is_current = call, True
 

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from graphscope._capture.events import Call, Context, ModuleCall, Probe
 from graphscope._capture.graph.names import ModuleName
 from graphscope._capture.graph.walk import unobserved
 from graphscope._capture.progress import Batch, Epoch
-from graphscope._capture.provenance.op_tables import ALIASES, SET_DATA, changed, lenders
+from graphscope._capture.provenance.op_tables import ALIASES, EXITS, SET_DATA, changed, lenders
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.sums import Sums, free_tables, holds_same_elements, sums_of
 from graphscope._capture.tensors import ByStorage, ByTensor, Records
@@ -55,6 +55,7 @@ _SLICING = functions("__getitem__") | ALIASES
 _HANDING_ON = ALIASES | functions("view_as")
 _LOOK_UPS = functions_having("indexes")
 _SET_ITEM = functions("__setitem__", "index_copy_", "index_put_")
+_READS = {*EXITS, *functions("__repr__", "__format__")}
 _GRAD = functions("grad") | {Tensor.grad.__set__}  # type: ignore[union-attr]
 _OVERWRITES = {SET_DATA, *(f for f in functions_having("overwrites") if f.__name__[-1] == "_")}
 
@@ -257,6 +258,8 @@ class ForwardValues(Probe):
                     self._add_output(replace(entry), tensor, call)
             if call.function is torch.autograd.grad and not call.in_backward:
                 self._add_results(call.outputs, entry)
+            elif call.function in _READS and not call.in_backward:
+                self._add_results(call.inputs[:1], entry, "read")
             for buffer in filter(self._buffers.__contains__, call.inputs):
                 self._last_use[buffer] = entry
         if call.number is not None:
@@ -328,12 +331,12 @@ class ForwardValues(Probe):
         """Whether a tensor from `torch.empty` is partly filled, and unread since a write."""
         return bool(self._unfilled.get(tensor)) and not self.current(tensor)
 
-    def _add_results(self, tensors: Sequence[Tensor], like: Entry) -> None:
+    def _add_results(self, tensors: Sequence[Tensor], like: Entry, role: Role = "result") -> None:
         for tensor in tensors:
             origins = self.origins(tensor)
             is_on_its_way = self._latest_collective.get(tensor) in origins
             if self.known(tensor) and not (is_on_its_way or self._has_gaps(tensor)):
-                entry = Entry("result", like.op, like.location, like.module, origins)
+                entry = Entry(role, like.op, like.location, like.module, origins)
                 self.add(entry, tensor, self.sums(tensor))
 
     def leaf_made(self, leaf: Tensor, data: object, by: str, in_forward: bool) -> None:
@@ -429,7 +432,7 @@ class ForwardValues(Probe):
                 self._add_state(buffer, call, attribute)
             if call.caller is None and not call.in_backward:
                 like = Entry("result", call.name.type, self.context.lines.here(), call.name)
-                self._add_results(tensors_in(call.result), like)
+                self._add_results(_returned(call.result), like)
 
     def _add_state(self, buffer: Tensor, call: ModuleCall, attribute: str) -> None:
         """Log a buffer as a module leaves it, if this step has used it."""
@@ -490,6 +493,12 @@ def _is_tf32(entry: Entry, tensor: Tensor) -> bool:
         and _PRODUCT.search(entry.op or "") is not None
         and torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
+
+
+def _returned(result: object) -> list[Tensor]:
+    """List the tensors that a module has returned, in containers or in a dataclass."""
+    members = fields(result) if is_dataclass(result) and not isinstance(result, dict) else ()
+    return tensors_in((result, *(getattr(result, member.name, None) for member in members)))
 
 
 def _places_written(call: Call, tensor: Tensor) -> int:
