@@ -32,6 +32,11 @@ def error(run):
         functional.l1_loss(run.model(run.x), run.y).item()
 
 
+def error_by_a_module(run):
+    with torch.no_grad():
+        nn.L1Loss()(run.model(run.x), run.y).item()
+
+
 def error_by_hand(run):
     with torch.inference_mode():
         (run.model(run.x) - run.y).square().mean().item()
@@ -63,7 +68,9 @@ def after_training(evaluate, layer, switches=False):
         evaluate(run)
 
 
-@pytest.mark.parametrize("evaluate", [error, error_by_hand, accuracy, in_numpy, with_a_graph])
+@pytest.mark.parametrize(
+    "evaluate", [error, error_by_a_module, error_by_hand, accuracy, in_numpy, with_a_graph]
+)
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(16), nn.Tanh()])
 @pytest.mark.parametrize("switches", [False, True])
 def test_an_evaluation_without_eval(evaluate, layer, switches):

@@ -104,15 +104,17 @@ class Evaluations(Probe):
         function, line = call.function, self._running
         if line is None and not self._results:
             return
+        # A module without weights, such as a loss, works on a model's results as a function would.
+        is_outside = line is None or not line.parameters
         if function in DROPOUTS or function is _ATTENTION:
             if line is not None and line.dropout_at is None and _drops_in_eval_mode(call):
                 line.dropout_at = call.location
-        elif line is None and function in _SUMS:
+        elif is_outside and function in _SUMS:
             is_total = call.outputs and call.outputs[0].dim() == 0
             if is_total and sum(tensor.requires_grad for tensor in call.inputs) == 2:
                 for source in self._sources(call.inputs):
                     source.added_at = call.location
-        elif line is None:
+        elif is_outside:
             for source in self._sources(call.inputs):
                 self._note_use(source, call)
 
