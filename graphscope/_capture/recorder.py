@@ -31,6 +31,7 @@ from graphscope._capture.events import (
 from graphscope._capture.graph.labels import NodeLabels
 from graphscope._capture.graph.names import Model, Names
 from graphscope._capture.graph.source_lines import SourceLines
+from graphscope._capture.graph.variables import is_forward_running
 from graphscope._capture.graph.walk import root_nodes, unobserved, walk
 from graphscope._capture.history import History
 from graphscope._capture.hooks.table import Hooks
@@ -474,6 +475,7 @@ class Recorder:
     def leaf_made(self, leaf: Tensor, data: object, by: str) -> None:
         in_forward = self.steps.labels.module is not None
         with self.guard, without_overrides():
+            in_forward = in_forward or (by == "nn.Parameter" and is_forward_running())
             is_computed = issubclass(type(data), Tensor) and not torch_private.is_leaf(data)  # type: ignore[arg-type]
             if by == "nn.Parameter" and self.is_own_thread() and not (in_forward or is_computed):
                 self.steps.discount_preparation()

@@ -59,6 +59,16 @@ def enclosing_module(module: nn.Module) -> nn.Module:
     return module
 
 
+def is_forward_running() -> bool:
+    """Say whether a module's `forward` runs. No hook tells when the program calls that itself."""
+    return any(
+        name in frame.f_code.co_varnames[:1] and issubclass(type(owner), nn.Module)
+        for frame in _frames()
+        if frame.f_code.co_name == "forward"
+        for name, owner in _reachable(frame)
+    )
+
+
 def loop_trains_another(model: nn.Module) -> bool:
     """Say whether a running loop names a second model and its optimizer, as that of a GAN does."""
     own = set(map(id, all_parameters(model)))

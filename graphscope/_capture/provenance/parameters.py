@@ -67,6 +67,8 @@ class ParameterTable:
         self._first_steps: dict[Location | None, int] = {}
         """For each line that makes parameters inside forward, the step in which it first did."""
         self._undescribed = self._modules_seen = self._plain_leaves = 0
+        self._ownerless = 0
+        """The weights that no known module holds. Theirs may just not have been called yet."""
         self._known, self._names = origins, names
         self._rows: dict[int, _Row] = {}
         """By the position of the bit."""
@@ -142,6 +144,7 @@ class ParameterTable:
         """Look at the leaves that are new, the unused parameters of new modules included."""
         if self._modules_seen != self._names.adopted:
             self._modules_seen = self._names.adopted
+            self._undescribed |= self._ownerless
             for name in self._names:
                 module = name.module()
                 for _, parameter in own_parameters(module) if module is not None else ():
@@ -217,6 +220,7 @@ class ParameterTable:
 
     def _describe(self, leaves: int) -> None:
         self._undescribed &= ~leaves
+        self._ownerless &= ~leaves
         alive = [(row, leaf) for row in self._among(leaves) if (leaf := row.origin()) is not None]
         if any(isinstance(t, nn.Parameter) and not self._names.parameter(t) for _, t in alive):
             self._names.refresh()
@@ -227,6 +231,8 @@ class ParameterTable:
             row.looks = Parameter(attribute, shape_of(leaf), holder=holder, in_eval_mode=rests)
             row.is_weight = isinstance(leaf, nn.Parameter) or row.owner is not None
             row.requires_grad = leaf.requires_grad
+            if row.is_weight and row.owner is None:
+                self._ownerless |= row.origin.parameters
 
     def _fact(
         self, bit: int, row: _Row, states: dict[OptimizerState, int], models: dict[ModuleName, int]
