@@ -11,7 +11,7 @@ import numpy as np
 
 from graphscope._data.facts import Parameter
 from graphscope._data.finding import Finding, Severity
-from graphscope._data.ops import having
+from graphscope._data.ops import COMPILED, bare_name, having
 from graphscope._data.recording import Recording
 from graphscope._data.words import plural
 from graphscope._findings.gradient_paths import LAYERS, NORMALISERS, Gradients, measured_steps
@@ -38,7 +38,7 @@ _MOVING_SHARE = 1e-5
 _RECURRENT, _ATTENTION, _PRODUCTS = having("recurrent"), having("attention"), having("multiplies")
 _STAIRS, _CLAMPS, _SATURATING = having("stairs"), having("clamps"), having("saturates")
 _SOFTMAXES, _PICKING, _MOVING = having("softmax"), having("picks"), having("rearranges", "picks")
-_SUMS = having("linear")
+_SUMS, _REGION = having("linear"), bare_name(COMPILED)
 _NORMALISING = having("softmax", "attention", "normaliser")
 _MASKS = having("masks", "likelihood") | {"Mul"}
 _ERRORS = having("loss") | {"Pow", "Mean"}
@@ -283,6 +283,8 @@ def _finding(group: list[_Starved]) -> Finding:
     severity: Severity = "note" if death.way == "switched off" else "warning"
     if death.way == "fades" and all(map(_moves, group)):
         severity, explanation = "note", f"{explanation} The optimizer still moves these weights."
+    if graph.op[death.row] == _REGION and all(len(p.shape) < 2 for p in parameters):
+        severity, explanation = "note", f"{explanation} A bias that cancels out is harmless."
     if all(map(_STATE_WEIGHT.search, labelled)) and flow.norms[death.source] == 0:
         is_reverse = all(name.endswith("_reverse") for name in labelled)
         explanation, fix = _REVERSE_UNUSED if is_reverse else _FIRST_STEP_ONLY
@@ -313,6 +315,11 @@ def _advice(graph: Wiring, death: _Death) -> tuple[str, str]:
             "Each layer shrinks it again.",
             "add residual connections or normalisation, or match the initial scale to the "
             "activation.",
+        )
+    if op == _REGION:
+        return (
+            "Its cause lies inside compiled code, and was not seen.",
+            "check the program without torch.compile, to get the line.",
         )
     if op in _STAIRS:
         return (
