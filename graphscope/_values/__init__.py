@@ -2,8 +2,9 @@
 
 `run` makes rows of each recording, `lineup` pairs the runs' rounds, and `walk` hands each pair to
 `round_check`. There `agreement` judges which tensors are the same, and the searches of `forward`,
-`backward` and `training` explain those that are not. `others` looks for what else differs, and
-`result` puts the outcome in the user's terms.
+`backward` and `training` explain those that are not. Outside training, `ends` and `products` pick
+what to compare. `others` looks for what else differs, and `result` puts the outcome in the user's
+terms.
 """
 
 from dataclasses import replace

@@ -177,8 +177,9 @@ class _Stretch:
     def _is_precision(self) -> bool:
         """Whether the dtypes differ, for the same op or with a gap that 16 bits could explain."""
         row, twin = self.row, self.twin
+        is_same_op = twin.op == row.op and row.role != "read"
         is_slight = between(row, twin).aligned < _IN_16_BITS
-        return twin.dtype != row.dtype and (twin.op == row.op or is_slight)
+        return twin.dtype != row.dtype and (is_same_op or is_slight)
 
     def _words(self) -> str:
         row, twin, both = self.row, self.twin, f"Both call {spelled(self.row)}"

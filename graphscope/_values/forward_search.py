@@ -10,7 +10,7 @@ from graphscope._values.cause import Cause, Twins, contrast
 from graphscope._values.forward import Forward
 from graphscope._values.forward_blame import cause_between
 from graphscope._values.gaps import UNRELATED, between, gaps, nearest
-from graphscope._values.metrics import changed_metrics
+from graphscope._values.products import changed_metrics, changed_predictions, own_reads
 from graphscope._values.run import Row, first, sums_of
 
 # A call with more inputs than this stacks them, and is no sum.
@@ -20,13 +20,13 @@ _INPUTS = 4
 class ForwardSearch:
     """Each search returns the cause of the gap that it finds, or None.
 
-    `end_alike` says that the models should return the same. They need not if one run has moved its
-    model's last call into its loss.
+    `return_alike` says that the models should return the same. They need not if one run has moved
+    its model's last call into its loss.
     """
 
-    def __init__(self, a: Forward, b: Forward, *, end_alike: bool) -> None:
+    def __init__(self, a: Forward, b: Forward, *, return_alike: bool) -> None:
         self.sides = self.a, self.b = a, b
-        self._end_alike = end_alike
+        self._return_alike = return_alike
 
     @cached_property
     def losses_differ(self) -> bool:
@@ -54,7 +54,7 @@ class ForwardSearch:
         if not (theirs and ours):
             return self._at_result_taken_further() or self._at_products()
         if _are_rebatched(theirs, ours):
-            return self._at_totals(theirs, ours) if self._end_alike else None
+            return self._at_totals(theirs, ours) if self._return_alike else None
         return self._among(theirs, ours)
 
     @property
@@ -62,7 +62,7 @@ class ForwardSearch:
         """Whether both runs have results of their own, which could not be compared."""
         theirs, ours = map(_elements, self._odd_results)
         is_comparable = theirs == ours and (
-            self._end_alike or not _are_rebatched(*self._odd_results)
+            self._return_alike or not _are_rebatched(*self._odd_results)
         )
         return min(theirs, ours) > 0 and not is_comparable
 
@@ -85,7 +85,7 @@ class ForwardSearch:
     def _at_result_taken_further(self) -> Cause | None:
         """Find a result to which one run applies further calls, so that the other's agrees."""
         theirs, ours = (side.part.ends.results for side in self.sides)
-        if not self._end_alike or len(theirs) != len(ours):
+        if not self._return_alike or len(theirs) != len(ours):
             return None
         for twin, row in zip(theirs, ours, strict=True):
             if twin.count == row.count and not (self.a.agrees(twin) and self.b.agrees(row)):
@@ -99,11 +99,10 @@ class ForwardSearch:
     def _at_products(self) -> Cause | None:
         if not self.is_inference:
             return self._among(*changed_metrics(self.a, self.b))
-        theirs, ours = map(_odd_products, self.sides)
+        theirs, ours = changed_predictions(self.a, self.b)
         if _are_rebatched(theirs, ours):
             return self._at_totals(theirs, ours)
-        # What one run alone makes is further logging, and what neither reads may be waste.
-        reads = [[row for row in side if row.role == "read"] for side in (theirs, ours)]
+        reads = own_reads(self.a, theirs), own_reads(self.b, ours)
         return self._among(theirs, ours) or (self._cause(*reads) if all(reads) else None)
 
     def _at_totals(self, theirs: list[Row], ours: list[Row]) -> Cause | None:
@@ -209,14 +208,6 @@ class ForwardSearch:
         if not (ours or theirs):
             return None
         return cause_between(self.a, theirs or first_ends, self.b, ours or second_ends)
-
-
-def _odd_products(side: Forward) -> list[Row]:
-    """List the products that the other run lacks. What one takes out of torch, the other must."""
-    own, other = (each.part.ends.products for each in (side, side.other))
-    near = nearest(*([row for row in rows if row.role == "read"] for rows in (own, other)))
-    unread = {r for r, n in near.items() if min(n.gap, n.loose_gap) > GROWTH * side.allowed(r)}
-    return [row for row in own if row in unread or not side.agrees(row)]
 
 
 def _are_rebatched(*sides: Sequence[Row]) -> bool:

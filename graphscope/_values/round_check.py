@@ -38,7 +38,7 @@ class Earlier:
     weight_rounding: float = 0
     updates: int = 0
     """How many the second run had made by the end of the last round."""
-    end_alike: bool = True
+    return_alike: bool = True
     """Whether the models have returned the same whenever both were trained."""
     carried: tuple[dict[Row, float], dict[Row, float]] = field(default_factory=lambda: ({}, {}))
     """For each run, the rounding in the rows that have agreed."""
@@ -80,7 +80,7 @@ class RoundCheck:
         self._alone = [[weight for weight in side if weight not in compared] for side in weights]
 
         self._bridges = bridges
-        self._end_alike = earlier.end_alike and _end_alike(parts)
+        self._return_alike = earlier.return_alike and _return_alike_in_training(parts)
         a, b = Forward(parts.first), Forward(parts.second)
         self.forward = self._compared(a, b)
         first_pass, second_pass = Backward(a), Backward(b)
@@ -94,7 +94,7 @@ class RoundCheck:
             bridged = {ends[side]: between(*ends).aligned for ends in self._bridges}
             brought = self._brought(side) | bridged
             own.compare(other, brought, brought)
-        return ForwardSearch(a, b, end_alike=self._end_alike)
+        return ForwardSearch(a, b, return_alike=self._return_alike)
 
     def _brought(self, side: int) -> dict[Row, float]:
         """Return a run's rows that are known to agree before the pass, with their rounding."""
@@ -232,7 +232,7 @@ class RoundCheck:
         earlier.gradient_rounding = training.largest_rounding
         earlier.weight_rounding = max(self._weight_rounding.values(), default=0)
         earlier.missing |= training.missing
-        earlier.end_alike = self._end_alike
+        earlier.return_alike = self._return_alike
         earlier.uncompared.update(weight.name for side in self.unpaired for weight in side)
 
     @cached_property
@@ -258,7 +258,7 @@ class RoundCheck:
         yield from [cause.explanation for cause in self.earlier.missing.values()][:1]
 
 
-def _end_alike(parts: Rounds) -> bool:
+def _return_alike_in_training(parts: Rounds) -> bool:
     """Return whether all that either run's model returned for training, the other's did too."""
     theirs, ours = ([row for row in part.ends.trained_results if row.count > FEW] for part in parts)
     near = [*nearest(theirs, ours).values(), *nearest(ours, theirs).values()]

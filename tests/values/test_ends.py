@@ -142,3 +142,30 @@ def test_an_initialisation_that_loading_overwrites_is_no_result():
             model(x).tolist()
 
     assert between(run).found is False
+
+
+def read_by(*readers):
+    def run(new):
+        torch.manual_seed(0)
+        model = Model()
+        with torch.no_grad():
+            readers[new]([model(x) for x in torch.randn(2, 6, 8)])
+
+    return between(run)
+
+
+@pytest.mark.parametrize(
+    "readers",
+    [
+        (lambda z: z[0].numpy().argmax(1), lambda z: z[0].argmax(1).numpy()),
+        (lambda z: z[0][0].tolist()[3:], lambda z: z[0][0, 3:].tolist()),
+        (lambda z: repr(z[0][0]), lambda z: repr(z[0].max())),
+        (lambda z: sum(x.sum().item() for x in z), lambda z: sum(x.sum() for x in z).item()),
+    ],
+)
+def test_results_may_be_finished_in_python_or_logged_otherwise(readers):
+    assert read_by(*readers).found is False
+
+
+def test_a_single_prediction_is_compared():
+    assert read_by(lambda z: z[0][0, 0].sigmoid().item(), lambda z: z[0][0, 0].tanh().item()).found

@@ -71,13 +71,9 @@ CHANGED = {
         lambda out, y: nn.CrossEntropyLoss()(out, y),
         lambda out, y: nn.CrossEntropyLoss(label_smoothing=0.1)(out, y),
     ),
-    "another loss": (
-        lambda out, y: F.mse_loss(out, one_hot(y)),
-        lambda out, y: F.l1_loss(out, one_hot(y)),
-    ),
     "beside a rewrite": (
         lambda out, y: (hits(out, y).sum(), F.mse_loss(out, one_hot(y))),
-        lambda out, y: (hits(out, y).float().mean(), F.l1_loss(out, one_hot(y))),
+        lambda out, y: (hits(out, y).float().mean(), F.mse_loss(out / 2, one_hot(y))),
     ),
 }
 
@@ -114,6 +110,22 @@ REWRITTEN = {
         lambda out, y: (F.cross_entropy(out, y), hits(out, y).sum()),
         lambda out, y: (hits(out, y).float().mean(), F.cross_entropy(out, y, reduction="sum")),
     ),
+    "ignored labels": (
+        lambda out, y: F.cross_entropy(out, y, ignore_index=0).item(),
+        lambda out, y: F.cross_entropy(out, y, ignore_index=0, reduction="sum").item(),
+    ),
+    "a confusion matrix": (
+        lambda out, y: hits(out, y).sum().item(),
+        lambda out, y: torch.bincount(y * CLASSES + out.argmax(1)).tolist(),
+    ),
+    "other logging": (
+        lambda out, y: out.std().item(),
+        lambda out, y: out.mean().item(),
+    ),
+    "the same number by another way": (
+        lambda out, y: out[0].softmax(0)[:1].sum().log().item(),
+        lambda out, y: (out[0, :1].sum() - out[0].logsumexp(0)).item(),
+    ),
     "written out": (
         lambda out, y: F.mse_loss(out, one_hot(y)),
         lambda out, y: (one_hot(y) - out).square().sum(),
@@ -147,6 +159,15 @@ def test_a_prediction_that_rounding_has_flipped_is_no_difference():
     counts = []
     assert between(run).found is False
     assert counts[0] != counts[1]
+
+
+def test_a_metric_may_be_taken_of_each_batch_or_of_them_all():
+    def run(new):
+        pairs = fit(classifier(), lambda out, y: (out, y))
+        for out, y in [map(torch.cat, zip(*pairs, strict=True))] if new else pairs:
+            F.cross_entropy(out, y).item()
+
+    assert between(run).found is False
 
 
 @pytest.mark.parametrize("is_updated", [False, True])
