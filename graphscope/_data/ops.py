@@ -105,8 +105,9 @@ _ROWS = {
     "builds copies moves": "Tensor AsTensor",
     # These may draw from a generator. In place, one that overwrites ignores the earlier values.
     "random": """
-        Rand Randn Randint Randperm Bernoulli Multinomial Poisson Exponential GumbelSoftmax Lstm Gru
-        RnnTanh RnnRelu ScaledDotProductAttention MultiHeadAttentionForward""",
+        Rand Randn Randint Randperm Exponential GumbelSoftmax Lstm Gru RnnTanh RnnRelu
+        ScaledDotProductAttention MultiHeadAttentionForward""",
+    "random chooses": "Bernoulli Multinomial Poisson",
     "random dropout": "Dropout Dropout1D Dropout2D Dropout3D",
     "random overwrites": "Normal Uniform Random KaimingUniform",
     "overwrites": "Fill Zero Constant",

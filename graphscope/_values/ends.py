@@ -6,7 +6,7 @@ from functools import cached_property
 from graphscope._data.ops import having
 from graphscope._values.run import Row, outputs
 
-_SAMPLING = {name.lower() for name in having("random")}
+_SAMPLING = {name.lower() for name in having("chooses")}
 
 
 class Ends:
@@ -35,15 +35,13 @@ class Ends:
         it samples from counts too, since other odds often give the same sample.
         """
         derived = self._from_weights if self._is_inference else self._from_results
-        odds = {i for row in derived if row.op in _SAMPLING and not row.module for i in row.inputs}
+        odds = {i for row in derived if row.op in _SAMPLING for i in row.inputs if i in derived}
         # Without a model, nothing tells its tensors from others.
         lacks_model = self._is_inference and not derived
         reads = (row for row in self._rows if row.role == "read")
         taken = {row for row in reads if lacks_model or not derived.isdisjoint(row.inputs)}
         unused = derived.difference(*(row.inputs for row in derived | taken))
-        # In a run that trains, a module's spare outputs were seen not to matter to the loss.
-        last = {row for row in unused | odds & derived if self._is_inference or row.module is None}
-        return sorted(row for row in last | taken | self._scores if row.measured)
+        return sorted(row for row in unused | odds | taken | self._scores if row.measured)
 
     @cached_property
     def _from_results(self) -> set[Row]:

@@ -66,6 +66,14 @@ def filtered_to_another_size(x, change):
     scores[change(change(scores)) > 0.5].tolist()
 
 
+def sampled_inside_the_model(x, change):
+    Model(lambda a, b: torch.multinomial((change(a) / 100).softmax(-1), 1))(x)
+
+
+def after_a_model_without_weights(x, change):
+    change(nn.Tanh()(x)).exp()
+
+
 def with_infinities(x, change):
     Model(lambda a, b: change(a).masked_fill(b < 0, -torch.inf))(x)
 
@@ -80,6 +88,8 @@ PROGRAMS = [
     printed,
     read_on_the_way_to_a_choice,
     filtered_to_another_size,
+    sampled_inside_the_model,
+    after_a_model_without_weights,
     with_infinities,
 ]
 
@@ -126,6 +136,19 @@ def test_other_waste_in_each_model_is_no_difference():
         torch.manual_seed(0)
         with torch.no_grad():
             Model(lambda a, b: (b.sum(new + 0), a)[1])(torch.randn(6, 8)).tolist()
+
+    assert between(run).found is False
+
+
+def test_the_inputs_of_attention_are_no_odds():
+    def run(new):
+        def attend(q, k):
+            operands = (q, 2 * k) if new else (2 * q, k)
+            return nn.functional.scaled_dot_product_attention(*operands, k)
+
+        torch.manual_seed(0)
+        with torch.no_grad():
+            Model(attend).forward(torch.randn(6, 8))
 
     assert between(run).found is False
 

@@ -148,17 +148,33 @@ def test_a_rewritten_metric_is_no_difference(name, is_swapped):
     assert result.found is False
 
 
+def rounded_otherwise(new):
+    return classifier(Apply(lambda x: x * (1 + 2e-7) if new else x))
+
+
 def test_a_prediction_that_rounding_has_flipped_is_no_difference():
     def run(new):
-        def near_ties(out, y):
-            return ((out * 1e7).long() % 2 == 0).sum()
+        def exact_hits(out, y):
+            seen[new].append(out.tolist())
+            return (out == torch.tensor(seen[False][len(seen[new]) - 1])).sum().item()
 
-        rewritten = Apply(lambda x: x / 3 * 3 if new else x)
-        counts.append(fit(classifier(rewritten), near_ties))
+        counts.append(sum(fit(rounded_otherwise(new), exact_hits)))
 
-    counts = []
+    seen, counts = ([], []), []
     assert between(run).found is False
-    assert counts[0] != counts[1]
+    assert counts[1] < counts[0] / 2
+
+
+@pytest.mark.parametrize(("call", "has_rounding"), [(torch.gt, False), (torch.sub, True)])
+def test_swapped_operands_are_not_taken_for_rounding(call, has_rounding):
+    def run(new):
+        def metric(out, y):
+            operands = (out, one_hot(y))
+            return call(*(operands[::-1] if new else operands)).sum()
+
+        fit(rounded_otherwise(new and has_rounding), metric)
+
+    assert between(run).found
 
 
 def test_a_metric_may_be_taken_of_each_batch_or_of_them_all():
