@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sys
 from multiprocessing.connection import Connection
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 import graphscope as gs
 from graphscope._cli import main
+from graphscope._run import trial
 from graphscope._run.launch import Launch, Version
+from graphscope._run.messages import Report, Status
 from graphscope._run.orders import Orders
 from graphscope._run.program import Program
 from tests.cli.commands import GRAPHSCOPE, OWN_PORT, PATIENCE, environment, started, wait_for
@@ -206,19 +210,21 @@ def test_a_crash_is_not_followed_by_a_list_of_unchecked_kinds(tmp_path, command)
     assert (code, "Not checked" in out) == (2, False)
 
 
-@pytest.mark.slow
-def test_a_program_that_is_ending_is_not_said_to_be_starting(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("graphscope._run.trial._PROGRESS_SECONDS", 0)
-    monkeypatch.setattr("graphscope._run.trial._PROGRESS_SHARE", 0)
-    loop = """\
-import atexit, time
-for _ in range(5): step()
-atexit.register(lambda: (os.write(2, b"ending\\n"), time.sleep(1)))
-"""
-    (tmp_path / "train.py").write_text(MODEL + loop)
-    code, _, err = command("check", "train.py")
-    before, after = err.split("ending\n")
-    assert (code, "start-up" in before, "start-up" in after) == (0, True, False)
+def test_a_program_that_is_ending_is_not_said_to_be_starting(monkeypatch, capfd):
+    monkeypatch.setattr(trial, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(trial, "_PROGRESS_SHARE", 0)
+    report = Mock(recording=gs.Recording([]), is_final=True, was_stopped=False, spec=Report)
+    training = Status("backward", steps=1, seconds=1.0)
+    launch = Mock(orders=Orders(), exit_code=None, failure=None)
+    turns = [[], [("member", training)], [("member", report)], [], []]
+
+    def messages():
+        launch.exit_code = None if turns[1:] else 0
+        return turns.pop(0)
+
+    launch.messages = messages
+    trial.follow(launch, PATIENCE)
+    assert re.findall("(start-up|backward),", capfd.readouterr().err) == ["start-up", "backward"]
 
 
 @pytest.mark.slow
