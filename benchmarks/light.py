@@ -71,6 +71,14 @@ def moving_average():
             average.state_dict()[key].lerp_(model.state_dict()[key], 0.01)
 
 
+def preparing_data():
+    """Fill a table sample by sample, before there is a model."""
+    numbers, sums = torch.rand(50_000, 30), torch.zeros(50_000)
+    for row in range(len(sums)):
+        first, second = np.random.choice(30, size=2, replace=False)
+        sums[row] = numbers[row, first] + numbers[row, second]
+
+
 def cpu_seconds(work):
     began = time.process_time()
     work()
@@ -131,6 +139,7 @@ WORKS = {
     convolutions: "check",
     transformer: "check",
     rollout: "check",
+    preparing_data: "check",
     moving_average: "run",
 }
 BUDGETED = {workloads.gpt2: 60, workloads.encoder: 60, workloads.lstm: 60, tiny_iterations: 10}

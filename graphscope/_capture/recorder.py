@@ -214,6 +214,11 @@ class Recorder:
         """Whether an optimizer is at its own work, as opposed to running a closure."""
         return self.in_optimizer and not torch.is_grad_enabled() and self.steps.is_between_steps
 
+    def may_skim(self) -> bool:
+        """Return whether the first step's work is yet to begin, and not every call is asked for."""
+        is_before_training = not self.run.loop.has_trained and self.steps.is_between_steps
+        return is_before_training and not self.context.options.follows_every_call
+
     def _notice_work(
         self, first_number: int, inputs: object, *, may_update: bool, is_leftover: bool = False
     ) -> None:

@@ -35,6 +35,11 @@ class Options:
         if self.values:
             object.__setattr__(self, "gradients", True)
 
+    @property
+    def follows_every_call(self) -> bool:
+        """Whether even repeated calls on plain data count. A trial only samples their values."""
+        return self.ops or self.memory or (self.values and not self.trial)
+
     def selects(self, step: int) -> bool:
         """Return whether `start`, `every` and `limit` allow this step to be recorded."""
         since = step - self.start

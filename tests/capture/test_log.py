@@ -9,8 +9,10 @@ from torch import nn
 from torch.nn import functional as fn
 
 import graphscope as gs
-from graphscope._capture import Probe, call_name, observed_by
+from graphscope._capture import Probe, add_probe, call_name, observed_by
 from graphscope._data.calls import CallSite, Operand
+from graphscope._data.options import Options
+from graphscope._record import record_with
 
 
 def rows_of(recording, name):
@@ -137,3 +139,74 @@ def test_a_probe_can_ask_for_plain_data(monkeypatch):
         for _ in range(3):
             torch.ones(3).sin()
     assert listener.heard == ["ones", "sin"] * 3
+
+
+def fill(table):
+    for row in range(len(table)):
+        table[row] = row
+
+
+def heard_of(program, **options):
+    with record_with(Options(**options)) as recording:
+        listener = add_probe(recording, lambda _: Listener())
+        program()
+    assert not recording.lost
+    return listener.heard
+
+
+@pytest.mark.parametrize(
+    ("options", "is_skimmed"),
+    [
+        ({}, True),
+        ({"trial": True, "values": True}, True),
+        ({"values": True}, False),
+        ({"ops": True}, False),
+        ({"memory": True}, False),
+    ],
+)
+def test_a_dataset_that_is_built_sample_by_sample_is_skimmed(options, is_skimmed):
+    table = torch.zeros(2100)
+    heard = heard_of(lambda: (fill(table), table.neg_()), **options)
+    assert heard == ["setitem"] * (2048 if is_skimmed else 2100) + ["neg_"]
+    assert torch.equal(table, -torch.arange(2100.0))
+
+
+@pytest.mark.parametrize(
+    "begin", [lambda w: w * 2, lambda w: w.sum().backward()], ids=["forward", "backward"]
+)
+def test_nothing_is_skimmed_once_training_has_begun(begin):
+    weight, table = nn.Parameter(torch.ones(2)), torch.zeros(2100)
+    assert heard_of(lambda: (begin(weight), fill(table))).count("setitem") == 2100
+
+
+def test_writes_to_weights_are_never_skimmed():
+    weight = nn.Parameter(torch.zeros(2100))
+    assert heard_of(lambda: fill(weight.detach())).count("setitem") == 2100
+
+
+def test_a_graph_under_vmap_is_never_skimmed():
+    def sine(x):
+        return x.sin()
+
+    weight, x = nn.Parameter(torch.ones(2, 3)), torch.ones(3)
+    with gs.record() as recording:
+        for _ in range(2100):
+            sine(x)
+        torch.vmap(sine)(weight).sum().backward()
+    (node,) = [node for node in recording.steps[0].nodes if node.op.startswith("Sin")]
+    assert node.location.line == sine.__code__.co_firstlineno + 1
+
+
+def test_no_grad_keeps_its_line_after_many_uses_in_preparing_data():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    with gs.record(model) as recording:
+        for _ in range(2100):
+            with torch.no_grad():
+                pass
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        with torch.no_grad():  # the cut
+            hidden = model[0](torch.ones(2))
+        model[1](hidden).sum().backward()
+        optimizer.step()
+    (cut,) = [finding for finding in recording.findings if finding.kind == "graph_cut"]
+    assert any(place.source.endswith("# the cut") for place in cut.locations)

@@ -120,6 +120,10 @@ class CallMode(TorchFunctionMode):
         if self.states.pending:
             self.states.tell()
         inputs = tensors_in((args, kwargs) if kwargs else args)
+        if receiver.may_skim() and self._plain.skims(function, inputs):
+            result = run(*args, **kwargs)
+            self._plain.note_results(result)
+            return result
         if self._plain.admits(function, inputs):
             before, result = versions(inputs), run(*args, **kwargs)
             self._plain.after_call(function, args, kwargs, inputs, before, result)
