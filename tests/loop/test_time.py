@@ -429,6 +429,23 @@ def test_a_statement_that_plots_results_beside_fresh_tensors_is_no_loader(plots_
     assert marked(rec.time.lines, "drawing").phase == phase
 
 
+@pytest.mark.parametrize(("from_results", "phase"), [(True, "other"), (False, "data")])
+def test_a_statement_that_makes_targets_from_results_is_no_loader(from_results, phase):
+    def project(values):
+        targets = torch.zeros(4) + values[:]
+        time.sleep(PAUSE)  # projecting
+        return targets
+
+    model, x = nn.Linear(4, 4), torch.ones(4)
+    with gs.record() as rec:
+        for _ in range(4):
+            with torch.no_grad():
+                guess = model(x)
+            targets = project(guess if from_results else x)
+            (model(x) - targets).sum().backward()
+    assert marked(rec.time.lines, "projecting").phase == phase
+
+
 def test_time_in_torch_below_the_standard_library_goes_to_the_line_that_called_both():
     def wait():
         time.sleep(PAUSE)

@@ -11,7 +11,6 @@ import torch
 
 from graphscope._capture.events import Backward, Call, Context, ModuleCall, Probe
 from graphscope._capture.loop.timeline import Seconds, Stack, Timeline
-from graphscope._capture.provenance.op_tables import EXITS
 from graphscope._capture.step_draft import StepDraft
 from graphscope._capture.torch_private import MODULE_CALL, is_plain, storage_id
 from graphscope._data.location import Location, branch_of
@@ -47,7 +46,7 @@ class LoopLines(Probe):
 
     Loaders, backward and optimizers announce themselves. The time between them is sorted by these
     lines: one that makes fresh tensors loads data, and one that writes to weights updates them.
-    One that takes the model's results out of torch, as for a plot, is no loader whatever it makes.
+    One that reads the model's results, as for a plot or a target, is no loader whatever it makes.
     """
 
     gives = "the phases of hand-written loaders and updates"
@@ -78,7 +77,7 @@ class LoopLines(Probe):
             self._learn(call.location, "forward")
         elif call.written:
             self._note_write(call)
-        elif call.function in EXITS and self._is_given_results(call):
+        elif self._is_given_results(call):
             self._learn(call.location, "other")
         elif call.outputs and call.outputs[0].dim() and _is_fresh(call):
             self._learn(call.location, "data")
