@@ -193,7 +193,7 @@ def _checked(
 
     `limit` is the flag that cut it short.
     """
-    from graphscope._data.check import Check
+    from graphscope._data.check import Check, is_empty
     from graphscope._data.ignoring import Silencer
     from graphscope._data.recording import step_count
     from graphscope._findings import distinct
@@ -208,6 +208,6 @@ def _checked(
         incomplete=reason,
         advice=advice,
         seen=seen_in(recordings),
-        steps=max(map(step_count, recordings), default=0),
+        steps=max((step_count(each) for each in recordings if not is_empty(each)), default=0),
         unchecked={kind: why for r in runs for kind, why in unchecked(r).items()},
     )

@@ -223,7 +223,7 @@ def _runaway(
     updates = places(*(o.stepped_at for o in histories(recording).optimizers.values()))
     return _Cause(
         f", after updates drove the weights' norm from {min(sizes):.3g} to {sizes[-1]:.3g}",
-        cause.what and f"It overflows{at(cause.locations[0])}{cause.what}.",
+        cause.what and f"It first shows{at(cause.locations[0])}{cause.what}.",
         "lower the learning rate, clip the gradients, or scale the inputs and targets down.",
         (*updates[:1], *cause.locations),
     )

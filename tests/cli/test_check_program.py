@@ -102,3 +102,10 @@ def test_a_clean_verdict_lists_what_it_could_not_check(tmp_path, capsys):
     assert "forward pass was not recorded: graph_cut" in out
     assert "steps were recorded: graph_growth" in out
     assert "stale_graph" not in out
+
+
+@pytest.mark.slow
+def test_a_program_that_fails_before_it_trains_has_no_steps_to_rest_on(folder):
+    (folder / "train.py").write_text(TRAIN.replace("itertools.count()", "range(1 // 0)"))
+    code, out, _ = python(folder, *GRAPHSCOPE, "check", "--json", "train.py")
+    assert (code, json.loads(out)["steps"]) == (2, 0)

@@ -160,6 +160,21 @@ def test_a_mean_of_nothing_is_named_without_any_option(term, words):
     assert words in found.explanation
 
 
+def test_zero_over_zero_after_large_updates_is_not_called_an_overflow():
+    model = nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 10)
+    with gs.record(values=True) as rec:
+        for step in range(5):
+            optimizer.zero_grad()
+            kept = torch.tensor(float(step < 4))
+            (model(torch.ones(3)).square().sum() * kept / kept).backward()
+            optimizer.step()
+    (found,) = [finding for finding in rec.findings if finding.kind == "nan_gradient"]
+    assert "drove the weights" in found.message
+    assert "`div` makes NaN" in found.explanation
+    assert "overflow" not in found.explanation
+
+
 def test_an_empty_mask_in_an_iteration_that_was_watched_lightly_gets_its_line():
     def masked_mean(z, mask):
         return (z * mask).sum() / mask.sum()
