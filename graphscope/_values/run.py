@@ -1,7 +1,9 @@
 """A recording's values as one list of rows, each of which knows its inputs."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from math import isfinite, isnan, prod, sqrt
 
 import numpy as np
@@ -33,6 +35,8 @@ LABELS = (
 
 _NO_SUMS = np.zeros((0, TOTALS + PROJECTIONS))
 _CONVOLUTIONS = ("conv", "lstm", "gru", "rnn")
+# Torch's softmaxes pass this on for their warnings. It depends on the spelling, and means nothing.
+_WARNING_DEPTH = re.compile(r"_stacklevel=\d+, |(, )?_stacklevel=\d+$")
 # In a run that never calls backward, `autograd.grad` takes its place.
 _WITHOUT_BACKWARD: dict[Role, Role] = {"root": "loss", "returned": "accumulated"}
 
@@ -183,6 +187,7 @@ class Run:
     def _add(self, step: Step, numbered: dict[int, Row], *, follows_gap: bool) -> None:
         values, start = step.values, len(self.rows)
         assert values is not None
+        values = replace(values, arguments=values.arguments.map(partial(_WARNING_DEPTH.sub, "")))
         columns = (getattr(values, name).tolist() for name in (*LABELS, "of"))
         for number, (*labels, of) in enumerate(zip(*columns, strict=True), values.first):
             row = numbered[number] = Row(len(self.rows))

@@ -431,6 +431,19 @@ def test_the_verdict_says_what_differs(old, new, difference):
     assert "only" not in result.explanation
 
 
+def test_the_depth_for_softmax_warnings_is_no_argument_of_the_user():
+    def train(scale, softmax):
+        softmax(network()(torch.randn(4, 8)) * scale).square().mean().backward()
+
+    def over(dim):
+        return lambda x: torch.nn.functional.softmax(x, dim=dim)
+
+    respelled = gs.divergence(lambda: train(2, over(0)), lambda: train(3, torch.nn.Softmax(0)))
+    assert (respelled.difference, respelled.others) == ("`mul(2)` against `mul(3)`", ())
+    turned = gs.divergence(lambda: train(2, over(1)), lambda: train(2, over(0)))
+    assert turned.difference == "`softmax(dim=1)` against `softmax(dim=0)`"
+
+
 def test_a_recording_that_ends_within_an_accumulation_agrees_with_a_whole_one():
     def train(passes):
         model = network()
