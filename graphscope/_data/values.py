@@ -53,6 +53,8 @@ SCHEDULER = "scheduler"
 """The `op` of an "optimizer" entry at which the rate was scheduled."""
 UNREAD = "Some values could not be read"
 """The opening of a step's note on tensors that torch could not reduce to sums."""
+TOO_MANY = "Values were kept for only the first"
+"""The opening of a step's note that its log was full before it ended."""
 TF32 = "tensorfloat32"
 """Stands for the dtype of a float32 product that was computed with the digits of float16."""
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from graphscope._data.curves import Curve
 from graphscope._data.divergence import Divergence
 from graphscope._data.recording import Recording, why_incomplete
+from graphscope._data.values import TOO_MANY
 from graphscope._data.words import plural
 from graphscope._values.agreement import GROWTH
 from graphscope._values.lineup import Lineup
@@ -31,6 +32,14 @@ def unseen_part(a: Recording, b: Recording, walk: Walk, result: Divergence) -> s
     for recording, name in zip((a, b), result.names, strict=True):
         if why := why_incomplete(recording):
             return f"They agree as far as they were recorded, but {name} is incomplete: {why}."
+    # The weights of a later step vouch for one that was cut short. Nothing does so for the last.
+    for part, name in zip(walk.lineup.pairs[-1], result.names, strict=True):
+        steps = (step for step in part.anchor.run.steps if step.index >= part.anchor.step.index)
+        if any(note.startswith(TOO_MANY) for step in steps for note in step.notes):
+            return (
+                f"They agree as far as they were recorded, but {name} makes too many tensors in "
+                "one step. Give both less data."
+            )
     last = max(part.anchor.step.iteration or 0 for part in walk.lineup.pairs[-1])
     if (outcome := result.outcome) is None or outcome.iteration <= last:
         return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphscope._data.divergence import Gap, Kind
-from graphscope._data.values import UNREAD
+from graphscope._data.values import TOO_MANY, UNREAD
 from graphscope._data.words import plural
 from graphscope._values.cause import Cause
 from graphscope._values.lineup import Lineup, Rounds, evened
@@ -34,7 +34,7 @@ class Walk:
         """Those of all differences that were seen, even if another cause stands for them."""
         self.doubt: str | None = None
         notes = (note for run in (a, b) for step in run.steps for note in step.notes)
-        self.notes = [note for note in notes if note.startswith(UNREAD)]
+        self.notes = [note for note in notes if note.startswith((UNREAD, TOO_MANY))]
         self.update_gaps: list[Gap] = []
         self.check: RoundCheck | None = None
         """The last round that was compared tensor by tensor."""

@@ -162,6 +162,27 @@ def test_a_large_weight_is_not_copied_and_its_update_has_exact_projections():
     assert largest[1] == largest[0]
 
 
+@pytest.mark.parametrize(
+    ("steps", "scale", "found"), [(1, 1, None), (1, 2, None), (3, 1, False), (3, 2, True)]
+)
+def test_a_step_whose_log_is_full_is_the_same_only_if_later_ones_are(
+    steps, scale, found, monkeypatch
+):
+    def train(scale):
+        data = torch.stack([torch.ones(4) * row / 200 for row in range(200)])
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            (model(data) * scale).square().mean().backward()
+            optimizer.step()
+
+    monkeypatch.setattr("graphscope._capture.values.forward.MOST_ENTRIES", 300)
+    result = gs.divergence(lambda: train(1), lambda: train(scale))
+    assert result.found is found, str(result)
+    assert "Values were kept for only the first 300 tensors of step 0." in result.notes
+
+
 def test_a_value_that_cannot_be_read_is_a_note(monkeypatch):
     def lacking(*_):
         raise NotImplementedError("not implemented for this device")

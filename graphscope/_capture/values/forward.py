@@ -37,10 +37,9 @@ from graphscope._capture.values.log import Entry, Log
 from graphscope._data.ops import COMPILED
 from graphscope._data.options import Options
 from graphscope._data.step import Step, with_notes
-from graphscope._data.values import ASSIGNMENT, LOADER, TF32, UNREAD, Role
+from graphscope._data.values import ASSIGNMENT, LOADER, TF32, TOO_MANY, UNREAD, Role
 
 MOST_ENTRIES = 500_000
-_TOO_MANY = f"Values were kept for only the first {MOST_ENTRIES:,} tensors of this step."
 # Batch norm writes its buffers without raising their versions, so small ones are always read again.
 _SMALL_BUFFER = 2**16
 # A table above this size, such as a replay buffer, is not read whole for the sake of a few rows.
@@ -468,7 +467,7 @@ class ForwardValues(Probe):
         log = draft.kept.get(Log, self.log)
         notes = [f"{UNREAD}: {kind}." for kind in sorted(log.unread)]
         if len(log.entries) >= MOST_ENTRIES:
-            notes.append(_TOO_MANY)
+            notes.append(f"{TOO_MANY} {MOST_ENTRIES:,} tensors of step {step.index:,}.")
         return with_notes(replace(step, values=log.values()), *notes)
 
     def finish(self) -> None:
