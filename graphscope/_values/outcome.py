@@ -32,6 +32,10 @@ def unseen_part(a: Recording, b: Recording, walk: Walk, result: Divergence) -> s
     for recording, name in zip((a, b), result.names, strict=True):
         if why := why_incomplete(recording):
             return f"They agree as far as they were recorded, but {name} is incomplete: {why}."
+    for run, name in zip(walk.runs, result.names, strict=True):
+        ends = [row for row in run.rows if row.role in ("loss", "result")]
+        if ends and not any(row.measured for row in ends):
+            return f"No loss or result of {name} can be read, as on the meta device."
     # The weights of a later step vouch for one that was cut short. Nothing does so for the last.
     for part, name in zip(walk.lineup.pairs[-1], result.names, strict=True):
         steps = (step for step in part.anchor.run.steps if step.index >= part.anchor.step.index)

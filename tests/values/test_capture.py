@@ -183,6 +183,16 @@ def test_a_step_whose_log_is_full_is_the_same_only_if_later_ones_are(
     assert "Values were kept for only the first 300 tensors of step 0." in result.notes
 
 
+def test_runs_on_the_meta_device_are_not_called_the_same():
+    def train(scale):
+        model = nn.Linear(4, 4).to("meta")
+        (model(torch.randn(2, 4).to("meta")) * scale).sum().backward()
+
+    result = gs.divergence(lambda: train(1), lambda: train(2))
+    assert result.found is None
+    assert "can be read" in result.explanation
+
+
 def test_a_value_that_cannot_be_read_is_a_note(monkeypatch):
     def lacking(*_):
         raise NotImplementedError("not implemented for this device")
