@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from graphscope._data.edits import has_no_graph
 from graphscope._data.finding import SEVERITIES, Finding, Severity
 from graphscope._data.ignoring import Silencer
 from graphscope._data.recording import Recording, why_incomplete
@@ -31,7 +32,7 @@ def assert_same_graph(a: Any, b: Any, *, names: Sequence[str] | None = None) -> 
         raise AssertionError(edits_text(result))
     if result.doubt:
         raise AssertionError(f"Cannot tell whether the graphs are the same: {result.doubt}.")
-    if not (result.backward.after or (result.forward and result.forward.after)):
+    if has_no_graph(result):
         raise AssertionError(f"There is nothing to compare: each side {_NO_GRAPH}")
 
 

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from graphscope._data.edits import has_no_graph
     from graphscope._data.ranks import doubt_about_ranks
     from graphscope._data.recording import numbered_step
     from graphscope._interop.diff import diff
@@ -49,5 +50,5 @@ def execute(options: argparse.Namespace) -> int:
     output.deliver(result, options, path)
     if not result.identical or (result.divergence is not None and result.divergence.found):
         return console.FOUND
-    is_open = result.divergence is not None and result.divergence.found is None
+    is_open = has_no_graph(result) if result.divergence is None else result.divergence.found is None
     return console.TROUBLE if is_open or result.doubt else console.FINE

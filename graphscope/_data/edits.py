@@ -190,6 +190,11 @@ class Diff(Result):
         return f"<Diff: backward {self.backward!r}{forward}>"
 
 
+def has_no_graph(diff: Diff) -> bool:
+    """Return whether the sides are identical only because neither has a node or an operation."""
+    return diff.identical and not (diff.backward.after or (diff.forward and diff.forward.after))
+
+
 def rows_where(mask: Mask) -> Rows:
     return np.flatnonzero(mask).astype(np.int32)
 

@@ -60,6 +60,16 @@ def test_diff_exits_with_0_1_or_2(graphscope):
     assert graphscope("diff", "b.gscope", "cut.gscope")[0] == 2
 
 
+@pytest.mark.parametrize(("values", "code"), [(False, 2), (True, 0)])
+def test_diff_cannot_tell_about_inference_without_values(graphscope, values, code):
+    model, x = torch.nn.Linear(2, 2), torch.ones(2)
+    with gs.record(values=values) as rec, torch.no_grad():
+        model(x)
+    rec.save("inference.gscope")
+    found, out, _ = graphscope("diff", "inference.gscope", "inference.gscope")
+    assert (found, "--values" in out) == (code, not values)
+
+
 def test_json_may_stand_before_or_after_the_command(graphscope):
     before = graphscope("--json", "diff", "a é.gscope", "b.gscope")
     assert before == graphscope("diff", "a é.gscope", "b.gscope", "--json")

@@ -255,3 +255,14 @@ def test_a_result_counts_as_filled_by_the_places_written_and_not_by_the_values_g
     with gs.record(values=True) as recording:
         infer(nn.Sequential(nn.Tanh(), Apply(filled)))
     assert ("result" in recording.steps[0].values.role.tolist()) == is_read
+
+
+def test_models_that_only_infer_are_not_said_to_have_identical_graphs():
+    def recorded(activation):
+        with gs.record(values=True) as recording:
+            infer(nn.Sequential(nn.Linear(8, 8), activation))
+        return recording
+
+    report = " ".join(str(gs.diff(recorded(nn.ReLU()), recorded(nn.GELU()))).split())
+    assert "Neither A nor B has a backward graph" in report
+    assert "identical" not in report

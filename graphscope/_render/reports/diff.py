@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphscope._data.edits import Diff, Edits
+from graphscope._data.edits import Diff, Edits, has_no_graph
 from graphscope._data.words import plural
 from graphscope._diff.hunks import hunks
 from graphscope._diff.value_edits import changes_values
@@ -45,6 +45,8 @@ def diff_summary(diff: Diff) -> str:
     """Give the verdict on the graphs in one sentence."""
     first, second = diff.names
     backward, forward = diff.backward, diff.forward
+    if has_no_graph(diff):
+        return f"Neither {first} nor {second} has a backward graph to compare."
     if diff.identical:
         seen = plural(len(backward.after), "node")
         if forward is not None:
@@ -118,6 +120,8 @@ def _caveats(diff: Diff) -> Iterator[str]:
         yield "Which output of a node an edge carries was not compared: torchviz does not draw it."
     elif diff.divergence is not None:
         return
+    elif has_no_graph(diff):
+        yield "To compare their forward passes, record both sides with values=True."
     elif diff.forward is None and (diff.identical or any(step.operations for step in steps)):
         yield (
             "Scalar arguments, layouts and operations outside the graph were not compared. "
