@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from graphscope._data.divergence import Divergence
-from graphscope._data.edits import Diff
+from graphscope._data.edits import Diff, has_no_graph
 from graphscope._data.finding import Finding
 from graphscope._data.location import Location
 from graphscope._data.memory import paired
@@ -176,7 +176,8 @@ def answers(result: Comparison | Diff) -> dict[str, bool | None]:
     """
     parts = None if result.divergence is None else result.divergence.found
     if isinstance(result, Diff):
-        return {"graph": not result.identical, "values": parts, "slower": None, "memory": None}
+        differs = None if has_no_graph(result) else not result.identical
+        return {"graph": differs, "values": parts, "slower": None, "memory": None}
     step, sides = result.step, (result.diff.before, result.diff.after)
     is_settled = {
         "graph": not any(script.graph_varies for script in result.scripts or ()),

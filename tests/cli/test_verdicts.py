@@ -155,3 +155,12 @@ def test_a_timing_that_rules_out_a_tenth_is_an_answer():
         timing = replace(comparison.step, verdict="inconclusive", high=high)
         timed = replace(comparison, forward=timing, backward=timing, step=timing)
         assert answers(timed)["slower"] is answer
+
+
+@pytest.mark.parametrize(("trains", "answer"), [(True, False), (False, None)])
+def test_whether_the_graph_changed_is_open_if_there_is_none(trains, answer):
+    with gs.record() as recording, torch.set_grad_enabled(trains):
+        output = nn.Linear(2, 1)(torch.ones(2))
+        if trains:
+            output.backward()
+    assert answers(gs.diff(recording, recording))["graph"] is answer
