@@ -74,6 +74,15 @@ def test_a_folder_of_data_is_not_read_through_and_its_losses_still_show(project,
         assert guard.changed() == [Path("data")]
 
 
+def test_the_survey_of_many_folders_looks_each_up_a_few_times(tmp_path, monkeypatch):
+    for number in range(200):
+        (tmp_path / str(number)).mkdir()
+    survey, lookups = changes.Survey(tmp_path, ()), []
+    monkeypatch.setattr(Path, "__hash__", lambda path: lookups.append(path) or hash(str(path)))
+    survey.changed()
+    assert len(lookups) < 10 * 200
+
+
 def test_what_a_killed_trial_left_is_removed_later_but_not_a_live_trials_files(project):
     before, temporary = contents(project), Path(tempfile.gettempdir())
     code = """if True:

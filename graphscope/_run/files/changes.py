@@ -42,7 +42,8 @@ class Survey:
         for folder in self._whole_folders:
             if folder.is_dir():
                 changed.discard(folder)
-                changed.update(set(map(Path, self._entries(folder))) - self._stamps.keys())
+                present = map(Path, self._entries(folder))
+                changed.update(path for path in present if path not in self._stamps)
         return sorted(path.relative_to(self._root) for path in changed if not _is_our_output(path))
 
     def _entries(self, folder: Path) -> list[os.DirEntry[str]]:
